@@ -1,0 +1,10 @@
+//! Restante is a message broker for durable topic subscriptions.
+//!
+//! The modules are public for the project's own tools, tests and benchmarks. They are unstable.
+
+#[doc(hidden)]
+pub mod broker;
+#[doc(hidden)]
+pub mod message;
+#[doc(hidden)]
+pub mod protocol;

@@ -1,0 +1,147 @@
+//! Destination names and the patterns that match them.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum AddressKind {
+    Queue = 0,
+    Topic = 1,
+    TemporaryQueue = 2,
+    TemporaryTopic = 3,
+}
+
+impl AddressKind {
+    /// Indexed by stored code.
+    pub const ALL: [Self; 4] = [
+        Self::Queue,
+        Self::Topic,
+        Self::TemporaryQueue,
+        Self::TemporaryTopic,
+    ];
+
+    pub fn is_topic(self) -> bool {
+        matches!(self, Self::Topic | Self::TemporaryTopic)
+    }
+
+    pub fn is_temporary(self) -> bool {
+        matches!(self, Self::TemporaryQueue | Self::TemporaryTopic)
+    }
+
+    /// The prefix that gives one element of a composite name its own kind.
+    pub fn scheme(self) -> &'static str {
+        match self {
+            Self::Queue => "queue://",
+            Self::Topic => "topic://",
+            Self::TemporaryQueue => "temp-queue://",
+            Self::TemporaryTopic => "temp-topic://",
+        }
+    }
+}
+
+/// A destination as a client names it. The name may be a composite (`a,queue://b`) or a pattern.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Address<Name = String> {
+    pub kind: AddressKind,
+    pub name: Name,
+}
+
+impl<Name> Address<Name> {
+    pub fn topic(name: Name) -> Self {
+        let kind = AddressKind::Topic;
+        Self { kind, name }
+    }
+
+    pub fn queue(name: Name) -> Self {
+        let kind = AddressKind::Queue;
+        Self { kind, name }
+    }
+}
+
+impl Address {
+    pub fn borrowed(&self) -> Address<&str> {
+        Address {
+            kind: self.kind,
+            name: &self.name,
+        }
+    }
+}
+
+impl<'a> Address<&'a str> {
+    pub fn owned(self) -> Address {
+        Address {
+            kind: self.kind,
+            name: self.name.to_owned(),
+        }
+    }
+
+    /// The elements of a composite, or the one address itself; trimmed, and without `?options`.
+    pub fn parts(self) -> impl Iterator<Item = Self> + Clone {
+        let names = self.name.split_once('?').map_or(self.name, |split| split.0);
+        names.split(',').map(move |part| {
+            let name = part.trim();
+            let with_scheme = AddressKind::ALL.into_iter().find_map(|kind| {
+                let name = name.strip_prefix(kind.scheme())?;
+                Some(Self { kind, name })
+            });
+            with_scheme.unwrap_or(Self { name, ..self })
+        })
+    }
+
+    /// Whether any of this address's parts, read as a pattern, covers `destination`.
+    pub fn covers(self, destination: Address<&str>) -> bool {
+        self.parts()
+            .any(|part| part.kind == destination.kind && matches(part.name, destination.name))
+    }
+}
+
+impl<Name: fmt::Display> fmt::Display for Address<Name> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}{}", self.kind.scheme(), self.name)
+    }
+}
+
+pub fn is_pattern(name: &str) -> bool {
+    name.split('.').any(|word| word == "*" || word == ">")
+}
+
+/// Words are split on `.`; `*` stands for one word, and `>` for all the rest, or none.
+pub fn matches(pattern: &str, name: &str) -> bool {
+    let mut words = name.split('.');
+    for wanted in pattern.split('.') {
+        match (wanted, words.next()) {
+            (">", _) => return true,
+            (_, Some(word)) if wanted == "*" || wanted == word => {}
+            _ => return false,
+        }
+    }
+    words.next().is_none()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wildcards_stand_for_whole_words() {
+        for (pattern, name, expected) in [
+            ("a.*", "a.b", true),
+            ("a.*", "a", false),
+            ("a.*", "a.b.c", false),
+            ("a*", "ab", false),
+            ("a.>", "a", true),
+            ("a.>", "a.b.c", true),
+            ("a.>", "ab", false),
+            ("a", "A", false),
+        ] {
+            assert_eq!(matches(pattern, name), expected, "{pattern} on {name}");
+        }
+    }
+
+    #[test]
+    fn a_composite_splits_into_trimmed_parts_of_their_own_kinds() {
+        let parts: Vec<_> = Address::topic("a, queue://b?consumer.exclusive=true")
+            .parts()
+            .collect();
+        assert_eq!(parts, [Address::topic("a"), Address::queue("b")]);
+    }
+}

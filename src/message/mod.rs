@@ -1,0 +1,154 @@
+//! The protocol-neutral message. Every part is borrowed, from a socket buffer or from the log.
+
+pub mod address;
+pub mod encoding;
+mod stored;
+mod value;
+
+use std::fmt;
+use std::time::Duration;
+
+pub use address::{Address, AddressKind};
+pub use value::{Properties, Value, Values};
+
+pub const DEFAULT_PRIORITY: u8 = 4;
+pub const MAX_PRIORITY: u8 = 9;
+
+/// Milliseconds since the Unix epoch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Timestamp(pub u64);
+
+impl Timestamp {
+    pub const NEVER: Self = Self(u64::MAX);
+
+    pub fn after(self, duration: Duration) -> Self {
+        let millis = u64::try_from(duration.as_millis()).unwrap_or(u64::MAX);
+        Self(self.0.saturating_add(millis))
+    }
+
+    /// Zero if `earlier` is in fact later.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// Names a message by who sent it. Copies of a message (composites, dead letters) share its id.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MessageId<'a> {
+    pub connection: &'a str,
+    pub session: i64,
+    pub producer: i64,
+    pub sequence: i64,
+    /// An id from another system, shown in place of the fields above.
+    pub foreign: Option<&'a str>,
+}
+
+impl fmt::Display for MessageId<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.foreign {
+            Some(text) if text.starts_with("ID:") => formatter.write_str(text),
+            Some(text) => write!(formatter, "ID:{text}"),
+            None => write!(
+                formatter,
+                "{}:{}:{}:{}",
+                self.connection, self.session, self.producer, self.sequence
+            ),
+        }
+    }
+}
+
+/// What a body's bytes mean when it is not compressed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum BodyKind {
+    #[default]
+    Empty = 0,
+    /// UTF-8, in which a lone surrogate from Java keeps its three-byte form.
+    Text = 1,
+    Bytes = 2,
+    /// Encoded [`Properties`].
+    Map = 3,
+    /// Encoded [`Values`].
+    Stream = 4,
+    /// A Java serialization stream, never looked into.
+    Object = 5,
+    /// Encoded [`Properties`] that say where the content is kept.
+    Blob = 6,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Body<'a> {
+    pub kind: BodyKind,
+    /// The bytes are as a JMS client compressed them, and are inflated only for a reader that
+    /// cannot do so itself.
+    pub compressed: bool,
+    /// `None` is JMS's null body, which differs from an empty one.
+    pub bytes: Option<&'a [u8]>,
+}
+
+impl<'a> Body<'a> {
+    pub fn plain(kind: BodyKind, bytes: &'a [u8]) -> Self {
+        Self {
+            kind,
+            compressed: false,
+            bytes: Some(bytes),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Message<'a> {
+    pub id: MessageId<'a>,
+    pub persistent: bool,
+    pub priority: u8,
+    pub timestamp: Timestamp,
+    pub expires: Option<Timestamp>,
+    pub correlation_id: Option<&'a str>,
+    /// JMSType.
+    pub type_name: Option<&'a str>,
+    pub reply_to: Option<Address<&'a str>>,
+    pub group_id: Option<&'a str>,
+    pub group_sequence: i32,
+    pub user_id: Option<&'a str>,
+    /// Where the message was first sent, if the broker has copied it elsewhere since.
+    pub original_destination: Option<Address<&'a str>>,
+    /// Set by the broker while it keeps the message outside the destination it is meant for.
+    pub bound_for: Option<Address<&'a str>>,
+    /// Set by the broker: a digest of the publisher's identity, for `noLocal`.
+    pub publisher: u64,
+    /// Set by the broker on a message that came from another broker, so that it never goes back.
+    pub forwarded_by: Option<&'a str>,
+    pub properties: Properties<'a>,
+    pub body: Body<'a>,
+}
+
+impl Default for Message<'_> {
+    fn default() -> Self {
+        Self {
+            id: MessageId::default(),
+            persistent: false,
+            priority: DEFAULT_PRIORITY,
+            timestamp: Timestamp(0),
+            expires: None,
+            correlation_id: None,
+            type_name: None,
+            reply_to: None,
+            group_id: None,
+            group_sequence: 0,
+            user_id: None,
+            original_destination: None,
+            bound_for: None,
+            publisher: 0,
+            forwarded_by: None,
+            properties: Properties::default(),
+            body: Body::default(),
+        }
+    }
+}
+
+/// Names an XA transaction branch across connections and restarts.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Xid {
+    pub format: i32,
+    pub global: Vec<u8>,
+    pub branch: Vec<u8>,
+}
