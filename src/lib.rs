@@ -5,6 +5,10 @@
 #[doc(hidden)]
 pub mod broker;
 #[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
 pub mod message;
 #[doc(hidden)]
 pub mod protocol;
+#[doc(hidden)]
+pub mod reactor;

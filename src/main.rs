@@ -1,0 +1,5 @@
+//! The `restante` command.
+
+fn main() -> std::process::ExitCode {
+    restante::cli::run(std::env::args_os().skip(1))
+}
