@@ -1,7 +1,10 @@
 //! The protocol-neutral message. Every part is borrowed, from a socket buffer or from the log.
 
 pub mod address;
+pub mod body;
 pub mod encoding;
+pub mod java;
+mod json;
 mod stored;
 mod value;
 
