@@ -7,6 +7,8 @@ pub mod broker;
 #[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
+pub mod config;
+#[doc(hidden)]
 pub mod message;
 #[doc(hidden)]
 pub mod protocol;

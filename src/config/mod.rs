@@ -1,0 +1,183 @@
+//! The broker's settings, and the TOML file that holds them.
+
+mod clients;
+mod destinations;
+mod entry;
+mod file;
+mod listener;
+mod policy;
+#[cfg(test)]
+mod tests;
+mod units;
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+pub use clients::{ClientPolicy, ClientRules, parse_client_id_policy, parse_sharing};
+pub use destinations::DestinationRules;
+pub use file::ConfigError;
+pub use listener::Listener;
+pub use policy::{
+    DestinationPolicy, Distribution, OnExpiry, Overflow, canonical_key, canonical_property,
+    check_property_applies,
+};
+pub use units::{format_duration, format_size, parse_duration, parse_size};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    /// What other brokers call this one.
+    pub name: Option<String>,
+    /// `None` keeps everything in memory.
+    pub data: Option<PathBuf>,
+    pub listen: Vec<Listener>,
+    pub http: Listener,
+    /// Further names by which the HTTP listener may be called.
+    pub http_hosts: Vec<String>,
+    pub tls: Option<TlsFiles>,
+    pub sync: SyncPolicy,
+    pub allow_anonymous: bool,
+    pub limits: Limits,
+    pub store: StoreLimits,
+    pub users: Vec<User>,
+    pub destinations: DestinationRules,
+    pub clients: ClientRules,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let loopback = |port| Listener {
+            address: SocketAddr::from((Ipv4Addr::LOCALHOST, port)),
+            tls: false,
+        };
+        Self {
+            name: None,
+            data: Some("./restante-data".into()),
+            listen: vec![loopback(61616), loopback(61613)],
+            http: loopback(8161),
+            http_hosts: Vec::new(),
+            tls: None,
+            sync: SyncPolicy::default(),
+            allow_anonymous: false,
+            limits: Limits::default(),
+            store: StoreLimits::default(),
+            users: Vec::new(),
+            destinations: DestinationRules::default(),
+            clients: ClientRules::default(),
+        }
+    }
+}
+
+impl Config {
+    /// Refuses settings that do not fit together. Call it once flags have overridden the file.
+    pub fn check(&self) -> Result<(), String> {
+        for Listener { address, tls } in self.listen.iter().chain([&self.http]) {
+            if *tls && self.tls.is_none() {
+                return Err(format!(
+                    "TLS on {address} needs a [tls] table with a certificate and a key"
+                ));
+            }
+            let is_exposed = !address.ip().to_canonical().is_loopback();
+            if is_exposed && self.users.is_empty() && !self.allow_anonymous {
+                return Err(format!(
+                    "{address} can be reached from other hosts, and no users are defined: \
+                     add a [[user]] to the config file, or give --allow-anonymous"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Paths of PEM files.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TlsFiles {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+}
+
+/// When the log is flushed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SyncPolicy {
+    /// Before each confirmation.
+    #[default]
+    Always,
+    Every(Duration),
+}
+
+impl FromStr for SyncPolicy {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("always") {
+            return Ok(Self::Always);
+        }
+        match parse_duration(text) {
+            Ok(interval) if !interval.is_zero() => Ok(Self::Every(interval)),
+            _ => Err(format!(
+                "{text:?} is neither \"always\" nor a duration above zero, such as 100ms"
+            )),
+        }
+    }
+}
+
+impl fmt::Display for SyncPolicy {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Always => formatter.write_str("always"),
+            Self::Every(interval) => formatter.write_str(&format_duration(*interval)),
+        }
+    }
+}
+
+/// What clients can make the broker hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub max_message_bytes: usize,
+    pub max_connections: usize,
+    pub login_timeout: Duration,
+    /// In the buffers of all connections together.
+    pub max_buffered_bytes: usize,
+    pub max_destinations: usize,
+    pub max_subscriptions: usize,
+    pub max_consumers: usize,
+}
+
+impl Limits {
+    /// The highest that `max_message_bytes` can be set.
+    pub const MESSAGE_BYTES_CEILING: usize = 1 << 30;
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_message_bytes: 100 << 20,
+            max_connections: 20_000,
+            login_timeout: Duration::from_secs(30),
+            max_buffered_bytes: 1 << 30,
+            max_destinations: 100_000,
+            max_subscriptions: 1_000_000,
+            max_consumers: 200_000,
+        }
+    }
+}
+
+/// Limits on all destinations together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StoreLimits {
+    pub max_messages: Option<u64>,
+    pub max_bytes: Option<u64>,
+    pub overflow: Overflow,
+}
+
+/// Each right is a list of destination patterns. One without a scheme covers topics and queues.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct User {
+    pub name: String,
+    pub password_hash: String,
+    pub publish: Vec<String>,
+    pub subscribe: Vec<String>,
+    pub admin: Vec<String>,
+}
