@@ -14,3 +14,5 @@ pub mod message;
 pub mod protocol;
 #[doc(hidden)]
 pub mod reactor;
+#[doc(hidden)]
+pub mod selector;
