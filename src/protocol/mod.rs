@@ -1,5 +1,7 @@
 //! Wire protocols: bytes to broker requests, and broker events to bytes. No sockets, no files.
 
+pub mod stomp;
+
 use std::net::SocketAddr;
 use std::time::Duration;
 

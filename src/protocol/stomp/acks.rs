@@ -1,0 +1,142 @@
+//! ACK and NACK. In 1.2 a MESSAGE's `ack` header is `CONSUMER-TAG`, so it needs no table.
+
+use super::Conversation;
+use super::frame::{Frame, FrameWriter, Version};
+use super::headers::invalid;
+use super::ledger::Entry;
+use super::subscriptions::{AckMode, Subscription, Subscriptions};
+use crate::broker::{ConsumerId, Refusal, Span, Tag, Verdict};
+use crate::protocol::Context;
+
+const NACK_CAUSE: &str = "a STOMP client refused the message with NACK";
+
+pub fn write_ack_header(consumer: ConsumerId, tag: Tag, frame: &mut FrameWriter<'_>) {
+    frame
+        .number("ack", consumer.0)
+        .append("-")
+        .append_number(tag.0);
+}
+
+/// The delivery that an ACK or a NACK names. It is always one of this connection's.
+struct Named<'a> {
+    consumer: ConsumerId,
+    subscription: &'a mut Subscription,
+    tag: Tag,
+    /// Before 1.2.
+    entry: Option<Entry>,
+}
+
+impl Conversation {
+    pub(super) fn ack(
+        &mut self,
+        frame: &Frame<'_>,
+        context: &mut Context<'_>,
+    ) -> Result<(), Refusal> {
+        let mut transaction = self.transactions.find(frame.header("transaction"))?;
+        let named = self.subscriptions.named_by(frame, self.version)?;
+        let is_cumulative = named.subscription.ack_mode == AckMode::Cumulative;
+        let span = if is_cumulative {
+            Span::through(named.tag)
+        } else {
+            Span::one(named.tag)
+        };
+        let id = transaction.as_ref().map(|transaction| &transaction.id);
+        let broker = &mut context.broker;
+        broker.acknowledge(named.consumer, span, Verdict::Consumed, id, context.now)?;
+        let mut remember = |entry| {
+            if let Some(transaction) = &mut transaction {
+                transaction.acknowledged.push((named.consumer, entry));
+            }
+        };
+        let ledger = &mut named.subscription.ledger;
+        match named.entry {
+            Some(entry) if is_cumulative => ledger.remove_through(entry.tag, remember),
+            Some(entry) => {
+                ledger.remove(entry);
+                remember(entry);
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    /// As on ActiveMQ, a NACK gives up on one message, whatever the ack mode.
+    pub(super) fn nack(
+        &mut self,
+        frame: &Frame<'_>,
+        context: &mut Context<'_>,
+    ) -> Result<(), Refusal> {
+        if self.version == Version::V1_0 {
+            return Err(invalid("NACK needs STOMP 1.1 or later"));
+        }
+        if frame.header("transaction").is_some() {
+            return Err(invalid("NACK cannot be part of a transaction"));
+        }
+        let named = self.subscriptions.named_by(frame, self.version)?;
+        let (span, verdict) = (Span::one(named.tag), Verdict::Poison { cause: NACK_CAUSE });
+        let broker = &mut context.broker;
+        broker.acknowledge(named.consumer, span, verdict, None, context.now)?;
+        if let Some(entry) = named.entry {
+            named.subscription.ledger.remove(entry);
+        }
+        Ok(())
+    }
+}
+
+impl Subscriptions {
+    fn named_by(&mut self, frame: &Frame<'_>, version: Version) -> Result<Named<'_>, Refusal> {
+        let header = match version {
+            Version::V1_2 => "id",
+            _ => "message-id",
+        };
+        let name = frame.required(header)?;
+        let named = match (version, frame.header("subscription")) {
+            (Version::V1_2, _) => self.by_ack_header(name),
+            (_, Some(id)) => self.by_message_id(self.consumer_with_id(id)?, name),
+            (Version::V1_1, None) => return Err(frame.lacks("subscription")),
+            (Version::V1_0, None) => self
+                .oldest_holder(name)
+                .and_then(|consumer| self.by_message_id(consumer, name)),
+        };
+        named.ok_or_else(|| {
+            let source = if version == Version::V1_2 {
+                "ack"
+            } else {
+                header
+            };
+            invalid(format!(
+                "no MESSAGE with {source} {name:?} awaits an ack on this connection"
+            ))
+        })
+    }
+
+    fn by_ack_header(&mut self, value: &str) -> Option<Named<'_>> {
+        let (consumer, tag) = value.split_once('-')?;
+        let (consumer, tag) = (ConsumerId(consumer.parse().ok()?), Tag(tag.parse().ok()?));
+        let subscription = self.by_consumer.get_mut(&consumer)?;
+        (tag <= subscription.last_tag?).then_some(Named {
+            consumer,
+            subscription,
+            tag,
+            entry: None,
+        })
+    }
+
+    fn by_message_id(&mut self, consumer: ConsumerId, message_id: &str) -> Option<Named<'_>> {
+        let subscription = self.by_consumer.get_mut(&consumer)?;
+        let entry = subscription.ledger.find(message_id)?;
+        Some(Named {
+            consumer,
+            subscription,
+            tag: entry.tag,
+            entry: Some(entry),
+        })
+    }
+
+    fn oldest_holder(&self, message_id: &str) -> Option<ConsumerId> {
+        let holders = self.by_consumer.iter().filter_map(|(consumer, holder)| {
+            Some((holder.ledger.find(message_id)?.tag, *consumer))
+        });
+        holders.min().map(|(_, consumer)| consumer)
+    }
+}

@@ -1,0 +1,258 @@
+//! STOMP 1.0 to 1.2, in ActiveMQ's dialect. Only translation: every messaging rule is the broker's.
+
+mod acks;
+mod connect;
+mod delivery;
+mod destinations;
+pub mod frame;
+mod headers;
+mod ledger;
+mod send;
+mod subscriptions;
+mod transactions;
+mod transformation;
+
+use std::fmt::Display;
+
+use self::connect::Agreement;
+use self::destinations::Destinations;
+pub use self::destinations::{has_known_prefix, prefix};
+use self::frame::{Decoder, Frame, FrameLimits, FrameWriter, Version};
+use self::headers::invalid;
+use self::send::Producer;
+use self::subscriptions::Subscriptions;
+use self::transactions::{Transaction, Transactions};
+use super::{Context, KeepAlive, Output, Session};
+use crate::broker::{Event, Refusal, Seen};
+use crate::config::Config;
+
+const LIMITS_BEFORE_LOGIN: FrameLimits = FrameLimits {
+    head_bytes: 256 * 1024,
+    headers: 1000,
+    body_bytes: 4096,
+};
+/// A reason may quote whatever the client sent.
+const MAX_REASON_CHARS: usize = 1000;
+/// What a reused buffer keeps allocated, once a frame has needed more.
+const KEPT_SCRATCH_BYTES: usize = 4096;
+
+pub struct StompSession {
+    decoder: Decoder,
+    conversation: Conversation,
+}
+
+/// Everything but the decoder, which a frame borrows from while it is handled.
+struct Conversation {
+    /// 1.0 until the login succeeds.
+    version: Version,
+    logged_in: bool,
+    keep_alive: KeepAlive,
+    max_message_bytes: usize,
+    awaited: Option<Awaited>,
+    producer: Producer,
+    destinations: Destinations,
+    subscriptions: Subscriptions,
+    transactions: Transactions,
+    /// The id of the message being delivered.
+    message_id: String,
+}
+
+/// A request that the broker finishes in a later turn.
+struct Awaited {
+    request: Request,
+    receipt: Option<String>,
+    outcome: Option<Result<(), Refusal>>,
+}
+
+enum Request {
+    Login(Agreement),
+    Commit(Transaction),
+}
+
+impl StompSession {
+    pub fn new(config: &Config) -> Self {
+        let name = connect::unique_name();
+        Self {
+            decoder: Decoder::new(LIMITS_BEFORE_LOGIN),
+            conversation: Conversation {
+                version: Version::V1_0,
+                logged_in: false,
+                keep_alive: KeepAlive::default(),
+                max_message_bytes: config.limits.max_message_bytes,
+                awaited: None,
+                destinations: Destinations::new(name.clone()),
+                producer: Producer::new(name),
+                subscriptions: Subscriptions::default(),
+                transactions: Transactions::default(),
+                message_id: String::new(),
+            },
+        }
+    }
+}
+
+impl Session for StompSession {
+    fn receive(&mut self, input: &[u8], context: &mut Context<'_>) -> usize {
+        let conversation = &mut self.conversation;
+        conversation.resume(context);
+        let mut consumed = 0;
+        while conversation.awaited.is_none() && !context.output.closing {
+            if conversation.logged_in {
+                self.decoder.version = conversation.version;
+                self.decoder.limits.body_bytes = conversation.max_message_bytes;
+            }
+            match self.decoder.decode(&input[consumed..]) {
+                Ok(decoded) => {
+                    consumed += decoded.consumed;
+                    let Some(frame) = decoded.frame else { break };
+                    conversation.receive(&frame, context);
+                }
+                Err(fault) => conversation.hang_up(&fault, None, context),
+            }
+        }
+        conversation.producer.release_memory();
+        consumed
+    }
+
+    fn handle(&mut self, event: Event<'_>, output: &mut Output) {
+        let conversation = &mut self.conversation;
+        match event {
+            Event::Delivery(delivery) => conversation.deliver(delivery, &mut output.bytes),
+            Event::Drained(consumer) => conversation.end_browsing(consumer, &mut output.bytes),
+            Event::Finished(outcome) => {
+                if let Some(awaited) = &mut conversation.awaited {
+                    awaited.outcome = Some(outcome);
+                }
+            }
+            Event::Evicted(reason) => {
+                conversation.write_error(&reason, None, output);
+                output.closing = true;
+            }
+            Event::Temporary { .. } => {}
+        }
+    }
+
+    fn is_waiting(&self) -> bool {
+        let awaited = self.conversation.awaited.as_ref();
+        awaited.is_some_and(|awaited| awaited.outcome.is_none())
+    }
+
+    fn is_logged_in(&self) -> bool {
+        self.conversation.logged_in
+    }
+
+    fn keep_alive(&self) -> KeepAlive {
+        self.conversation.keep_alive
+    }
+}
+
+impl Conversation {
+    fn receive(&mut self, frame: &Frame<'_>, context: &mut Context<'_>) {
+        let receipt = frame.header("receipt");
+        let outcome = match frame.command {
+            "CONNECT" | "STOMP" => self.connect(frame, context),
+            "DISCONNECT" => {
+                self.answer(Ok(()), receipt, context);
+                return close(context);
+            }
+            command if !self.logged_in => Err(invalid(format!("{command} came before CONNECT"))),
+            "SEND" => self.send(frame, context),
+            "ACK" => self.ack(frame, context),
+            "NACK" => self.nack(frame, context),
+            "SUBSCRIBE" => self.subscribe(frame, context),
+            "UNSUBSCRIBE" => self.unsubscribe(frame, context),
+            "BEGIN" => self.begin(frame, context),
+            "COMMIT" => self.commit(frame, context),
+            "ABORT" => self.abort(frame, context),
+            command => {
+                let reason = format_args!("{command} is not a command that a client can send");
+                return self.hang_up(&reason, receipt, context);
+            }
+        };
+        if let (Err(refusal), None, "SEND" | "ACK") = (&outcome, receipt, frame.command) {
+            self.transactions.fail(frame, refusal, context);
+        }
+        if self.awaited.is_none() {
+            self.answer(outcome, receipt, context);
+        }
+    }
+
+    /// Stops reading frames until the broker has finished what `frame` asked for.
+    fn wait_for(&mut self, request: Request, frame: &Frame<'_>) {
+        self.awaited = Some(Awaited {
+            request,
+            receipt: frame.header("receipt").map(str::to_owned),
+            outcome: None,
+        });
+    }
+
+    /// Answers the awaited request, if the broker has finished it.
+    fn resume(&mut self, context: &mut Context<'_>) {
+        let Some(Awaited {
+            request,
+            receipt,
+            outcome: Some(outcome),
+        }) = self.awaited.take_if(|awaited| awaited.outcome.is_some())
+        else {
+            return;
+        };
+        match (request, &outcome) {
+            (Request::Login(agreement), Ok(())) => self.welcome(agreement, context.output),
+            (Request::Commit(transaction), Err(_)) => transaction.undo(&mut self.subscriptions),
+            _ => {}
+        }
+        self.answer(outcome, receipt.as_deref(), context);
+    }
+
+    /// As on ActiveMQ, a refusal leaves a connection open once it has logged in.
+    fn answer(
+        &self,
+        outcome: Result<(), Refusal>,
+        receipt: Option<&str>,
+        context: &mut Context<'_>,
+    ) {
+        match (outcome, receipt) {
+            (Ok(()), None) => {}
+            (Ok(()), Some(receipt)) => {
+                context.confirm();
+                FrameWriter::new(&mut context.output.bytes, self.version, "RECEIPT")
+                    .header("receipt-id", receipt)
+                    .finish(b"");
+            }
+            (Err(refusal), _) if self.logged_in => {
+                log::debug!("refused {}: {:?}", context.peer, shortened(&refusal));
+                self.write_error(&refusal, receipt, context.output);
+            }
+            (Err(refusal), _) => self.hang_up(&refusal, receipt, context),
+        }
+    }
+
+    fn hang_up(&self, reason: &dyn Display, receipt: Option<&str>, context: &mut Context<'_>) {
+        log::info!("closing {}: {:?}", context.peer, shortened(reason));
+        self.write_error(reason, receipt, context.output);
+        close(context);
+    }
+
+    fn write_error(&self, reason: &dyn Display, receipt: Option<&str>, output: &mut Output) {
+        let reason = shortened(reason).replace('\0', "\u{fffd}");
+        FrameWriter::new(&mut output.bytes, self.version, "ERROR")
+            .header("message", &reason)
+            .optional("receipt-id", receipt)
+            .optional("version", (!self.logged_in).then_some("1.0,1.1,1.2"))
+            .header("content-type", "text/plain")
+            .finish(reason.as_bytes());
+    }
+}
+
+/// Leaves the broker at once, so that nothing is dispatched behind the last frame. STOMP cannot
+/// say how far the application got, so every MESSAGE that was sent counts as seen.
+fn close(context: &mut Context<'_>) {
+    let Context {
+        connection, now, ..
+    } = *context;
+    context.broker.disconnect(connection, Seen::All, now);
+    context.output.closing = true;
+}
+
+fn shortened(reason: &dyn Display) -> String {
+    reason.to_string().chars().take(MAX_REASON_CHARS).collect()
+}
