@@ -1,7 +1,11 @@
 //! The command line: the table of subcommands, and what they share.
 
+mod client;
 mod failure;
+mod printer;
+mod publish;
 pub mod stream;
+mod subscribe;
 pub mod terminal;
 
 use std::ffi::OsString;
@@ -14,7 +18,7 @@ use getopts::{Matches, Options};
 
 pub use failure::{Explain, Failure};
 
-const COMMANDS: &[Command] = &[];
+const COMMANDS: &[Command] = &[publish::COMMAND, subscribe::COMMAND];
 
 /// One subcommand. `--help`, error messages and exit codes are seen to for it.
 pub struct Command {
