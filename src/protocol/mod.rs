@@ -1,5 +1,6 @@
 //! Wire protocols: bytes to broker requests, and broker events to bytes. No sockets, no files.
 
+pub mod openwire;
 pub mod stomp;
 
 use std::net::SocketAddr;

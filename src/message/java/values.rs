@@ -86,7 +86,7 @@ fn read_value(input: &mut Input<'_>, out: &mut Vec<u8>, levels: usize) -> Result
     Ok(())
 }
 
-/// How a reader expects text values to be encoded. Names are always modified UTF-8.
+/// How a reader expects a map's own text values. Names and nested text are always modified UTF-8.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Spelling {
     #[default]
@@ -139,13 +139,13 @@ fn put_value(out: &mut Vec<u8>, value: Value<'_>, spelling: Spelling, levels: us
         }
         Value::Map(map) => {
             out.push(MAP);
-            put_entries(out, map, spelling, levels - 1);
+            put_entries(out, map, Spelling::Modified, levels - 1);
         }
         Value::List(list) => {
             out.push(LIST);
             put_counted(out, |out| {
                 list.iter().fold(0, |count, item| {
-                    put_value(out, item, spelling, levels - 1);
+                    put_value(out, item, Spelling::Modified, levels - 1);
                     count + 1
                 })
             });

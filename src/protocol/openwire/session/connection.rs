@@ -1,0 +1,178 @@
+//! A client that has logged in, and the routing of its commands.
+//!
+//! JMS sessions leave no trace here: consumers and producers carry their session's number.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use super::Answer;
+use super::advisories::Advisories;
+use super::dialect::Dialect;
+use super::replays::Replays;
+use super::transactions::TransactionName;
+use crate::broker::{self, Login, Progress, Refusal, RefusalKind, Seen, Tag};
+use crate::message::Address;
+use crate::protocol::Context;
+use crate::protocol::openwire::codec::*;
+
+/// Names a consumer or a producer within its connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Member {
+    pub session: i64,
+    pub value: i64,
+}
+
+impl Member {
+    fn all_of(session: i64) -> RangeInclusive<Self> {
+        let member = |value| Self { session, value };
+        member(i64::MIN)..=member(i64::MAX)
+    }
+}
+
+impl From<&ConsumerId<'_>> for Member {
+    fn from(&ConsumerId { session, value, .. }: &ConsumerId<'_>) -> Self {
+        Self { session, value }
+    }
+}
+
+impl From<&ProducerId<'_>> for Member {
+    fn from(&ProducerId { session, value, .. }: &ProducerId<'_>) -> Self {
+        Self { session, value }
+    }
+}
+
+pub struct Connection {
+    /// The client's name for the connection, which opens all its other ids.
+    pub id: String,
+    pub dialect: Dialect,
+    pub consumers: BTreeMap<Member, broker::ConsumerId>,
+    /// The reverse of `consumers`.
+    pub members: BTreeMap<broker::ConsumerId, Member>,
+    /// The producers that wait for acks once their window is full.
+    pub windowed: BTreeSet<Member>,
+    pub advisories: Advisories,
+    /// Present if the client has reconnected.
+    pub replays: Option<Box<Replays>>,
+    pub transaction: TransactionName,
+    pub scratch: Scratch,
+}
+
+pub fn log_in(info: &ConnectionInfo<'_>, context: &mut Context<'_>) -> Result<Progress, Refusal> {
+    let fails_over = info.fault_tolerant || info.failover_reconnect;
+    let login = Login {
+        protocol: "openwire",
+        peer: Some(context.peer),
+        client_id: info.client_id.as_deref().map(str::to_owned),
+        user: info.user.as_deref().map(str::to_owned),
+        password: info.password.as_deref().map(str::to_owned),
+        reconnect_key: fails_over.then(|| info.connection.value.to_string()),
+        resends: fails_over,
+        ..Login::default()
+    };
+    context
+        .broker
+        .connect(context.connection, login, context.now)
+}
+
+/// Whether the client removes its connection, and with it everything else.
+pub fn is_farewell(info: &RemoveInfo<'_>) -> bool {
+    matches!(info.object, Some(ObjectId::Connection(_)))
+}
+
+pub fn seen(info: &RemoveInfo<'_>) -> Seen {
+    match info.last_delivered {
+        sequence @ 1.. => Seen::Through(Tag(sequence.unsigned_abs())),
+        // Java up to 5.10 and .NET say 0, the rest -1.
+        -1 | 0 => Seen::Nothing,
+        _ => Seen::All,
+    }
+}
+
+pub fn required<'a>(destination: &'a Option<Destination<'_>>) -> Result<Address<&'a str>, Refusal> {
+    let address = destination.as_ref().map(Destination::address);
+    address.ok_or_else(|| RefusalKind::InvalidDestination.because("the destination is missing"))
+}
+
+impl Connection {
+    pub fn new(info: &ConnectionInfo<'_>, dialect: Dialect) -> Self {
+        Self {
+            id: info.connection.value.to_string(),
+            dialect,
+            consumers: BTreeMap::new(),
+            members: BTreeMap::new(),
+            windowed: BTreeSet::new(),
+            advisories: Advisories::default(),
+            replays: info.failover_reconnect.then(Box::default),
+            transaction: TransactionName::default(),
+            scratch: Scratch::default(),
+        }
+    }
+
+    pub fn serve(
+        &mut self,
+        command: &Command<'_>,
+        context: &mut Context<'_>,
+    ) -> Result<Answer, Refusal> {
+        match command {
+            Command::Message(message) => return self.send(message, context),
+            Command::TransactionInfo(info) => return self.transact(info, context),
+            Command::MessageAck(ack) => self.acknowledge(ack, context)?,
+            Command::MessagePull(pull) => self.pull(pull, context),
+            Command::ConnectionInfo(info) => self.check_owner(&info.connection.value)?,
+            Command::SessionInfo(info) => self.check_owner(&info.session.connection)?,
+            Command::ConsumerInfo(info) => self.add_consumer(info, context)?,
+            Command::ConsumerControl(control) => self.set_prefetch(control, context),
+            Command::ProducerInfo(info) => self.add_producer(info, context)?,
+            Command::RemoveInfo(info) => self.remove(info, context),
+            Command::DestinationInfo(info) => change_destination(info, context)?,
+            Command::RemoveSubscriptionInfo(info) => {
+                let name = &info.subscription_name;
+                (context.broker).unsubscribe(context.connection, name, context.now)?;
+            }
+            _ => return Err(RefusalKind::Invalid.because("only a broker may send this command")),
+        }
+        Ok(Answer::Done)
+    }
+
+    /// Dispatches are addressed with this connection's id, so no other can share its socket.
+    pub fn check_owner(&self, connection: &str) -> Result<(), Refusal> {
+        if connection == self.id {
+            return Ok(());
+        }
+        let reason = format!(
+            "this socket carries connection {:?}, not {connection:?}",
+            self.id
+        );
+        Err(RefusalKind::IllegalState.because(reason))
+    }
+
+    fn remove(&mut self, info: &RemoveInfo<'_>, context: &mut Context<'_>) {
+        let only = |member: Member| member..=member;
+        match &info.object {
+            Some(ObjectId::Consumer(id)) => {
+                self.remove_consumers(only(id.into()), seen(info), context)
+            }
+            Some(ObjectId::Producer(id)) => self.remove_producers(only(id.into())),
+            Some(ObjectId::Session(id)) => {
+                self.remove_consumers(Member::all_of(id.value), seen(info), context);
+                self.remove_producers(Member::all_of(id.value));
+            }
+            Some(ObjectId::Connection(_)) | None => {}
+        }
+    }
+}
+
+fn change_destination(
+    info: &DestinationInfo<'_>,
+    context: &mut Context<'_>,
+) -> Result<(), Refusal> {
+    let (address, broker) = (required(&info.destination)?, &mut *context.broker);
+    match info.operation {
+        DestinationOperation::Add => {
+            broker.create_destination(context.connection, address, context.now)
+        }
+        DestinationOperation::Remove => {
+            broker.delete_destination(context.connection, address, context.now)
+        }
+    }
+}
