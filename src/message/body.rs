@@ -65,16 +65,18 @@ impl fmt::Display for Unreadable {
 impl std::error::Error for Unreadable {}
 
 impl<'a> Body<'a> {
-    /// Borrows text and bytes that are not compressed. A compressed body may inflate to
-    /// `inflate_limit` bytes.
-    pub fn content(self, inflate_limit: usize) -> Result<Content<'a>, Unreadable> {
-        let bytes = match self.bytes {
-            Some(bytes) if self.compressed => {
-                decompress(self.kind, bytes, inflate_limit)?.map(Cow::Owned)
-            }
+    /// The bytes as [`BodyKind`] describes them, except that compressed text stays modified UTF-8.
+    /// A compressed body may inflate to `limit` bytes; any other is borrowed.
+    pub fn inflated(self, limit: usize) -> Result<Option<Cow<'a, [u8]>>, Unreadable> {
+        Ok(match self.bytes {
+            Some(bytes) if self.compressed => decompress(self.kind, bytes, limit)?.map(Cow::Owned),
             bytes => bytes.map(Cow::Borrowed),
-        };
-        Ok(match (self.kind, bytes) {
+        })
+    }
+
+    /// Borrows text and bytes that are not compressed.
+    pub fn content(self, inflate_limit: usize) -> Result<Content<'a>, Unreadable> {
+        Ok(match (self.kind, self.inflated(inflate_limit)?) {
             (BodyKind::Empty, _) | (BodyKind::Text | BodyKind::Object, None) => Content::Absent,
             (BodyKind::Text, Some(Cow::Borrowed(bytes))) => Content::Text(text::to_str(bytes)),
             (BodyKind::Text, Some(bytes)) => {
@@ -96,7 +98,6 @@ fn json(value: Value<'_>) -> Result<Content<'static>, Unreadable> {
     Ok(Content::Json(json))
 }
 
-/// What the body would hold had it not been compressed, except that text stays modified UTF-8.
 fn decompress(kind: BodyKind, bytes: &[u8], limit: usize) -> Result<Option<Vec<u8>>, Unreadable> {
     let mut input = Input(bytes);
     // The client deflates its whole buffer, so only the length ahead tells where the bytes end.
