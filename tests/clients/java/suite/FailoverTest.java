@@ -1,0 +1,237 @@
+package suite;
+
+import static fixture.Expect.PATIENCE_MS;
+import static fixture.Expect.QUIET_MS;
+import static fixture.Expect.body;
+import static fixture.Expect.eventually;
+import static fixture.Expect.next;
+import static fixture.Expect.numbers;
+import static fixture.Expect.receives;
+import static fixture.Expect.receivesNothing;
+import static fixture.Expect.receivesOnly;
+import static javax.jms.Session.AUTO_ACKNOWLEDGE;
+import static javax.jms.Session.SESSION_TRANSACTED;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertNull;
+
+import fixture.BrokerTest;
+import fixture.Client;
+import fixture.DiffersFromActiveMq;
+import fixture.Relay;
+import java.util.List;
+import java.util.Random;
+import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.FutureTask;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicInteger;
+import javax.jms.JMSException;
+import javax.jms.Message;
+import javax.jms.MessageConsumer;
+import javax.jms.TemporaryQueue;
+import org.apache.activemq.ActiveMQConnectionFactory;
+import org.apache.activemq.command.ActiveMQQueue;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
+
+/** With a failover URL, a broken link or a crash costs no message and shows no duplicate. */
+class FailoverTest extends BrokerTest {
+    private static final int CRASHES = 4;
+
+    @Test
+    void crashesUnderLoadLoseAndRepeatNothing() throws Exception {
+        useOwnBroker();
+        Client subscriber = connect(failover(broker().url()), clientId);
+        BlockingQueue<Message> published = listen(subscriber.durable(topic, "audit"));
+        BlockingQueue<Message> queued = listen(subscriber.in(AUTO_ACKNOWLEDGE).consumer(queue));
+        Client publisher = connect(failover(broker().url()), null);
+        Load load = new Load(body -> {
+            publisher.send(topic, body);
+            publisher.send(queue, body);
+        });
+
+        Random random = new Random(1);
+        for (int crash = 0; crash < CRASHES; crash++) {
+            load.awaitFurther(50 + random.nextInt(200));
+            broker().crashAndRestart();
+        }
+        load.awaitFurther(50);
+
+        for (String body : numbers(1, load.finish())) {
+            assertEquals(body, body(next(published)));
+            assertEquals(body, body(next(queued)));
+        }
+        assertNull(published.poll(QUIET_MS, TimeUnit.MILLISECONDS));
+        assertNull(queued.poll());
+    }
+
+    @Test
+    void offlineDurableHoldsEachMessageOnceAfterCrashesUnderLoad() throws Exception {
+        useOwnBroker();
+        register(topic, "audit");
+        Client publisher = connect(failover(broker().url()), null);
+        Load load = new Load(body -> publisher.send(topic, body));
+
+        Random random = new Random(2);
+        for (int crash = 0; crash < CRASHES; crash++) {
+            load.awaitFurther(50 + random.nextInt(200));
+            broker().crashAndRestart();
+        }
+
+        // No failover here, so that no client-side audit can hide a message stored twice.
+        List<String> confirmed = numbers(1, load.finish());
+        receivesOnly(connectAs(clientId).durable(topic, "audit"), confirmed);
+    }
+
+    @ParameterizedTest
+    @ValueSource(booleans = {false, true})
+    void sendWhoseConfirmationWasLostIsStoredOnce(boolean crash) throws Exception {
+        useOwnBroker();
+        register(topic, "audit");
+        MessageConsumer witness = connect().consumer(topic);
+        Relay relay = relay();
+        Client publisher = connect(failover(relay.url()), null);
+        relay.silenceBroker();
+        FutureTask<Void> send = inBackground(() -> publisher.send(topic, "once", "end"));
+        receives(witness, "once");
+        if (crash) {
+            broker().crashAndRestart();
+        }
+        relay.dropClients();
+        send.get(PATIENCE_MS, TimeUnit.MILLISECONDS);
+
+        receivesOnly(connectAs(clientId).durable(topic, "audit"), "once", "end");
+    }
+
+    @Test
+    @DiffersFromActiveMq("dead-letters a message that was handled correctly")
+    void lostAcknowledgementMakesNeitherADuplicateNorADeadLetter() throws Exception {
+        useOwnBroker();
+        connect().send(queue, "handled");
+        Relay relay = relay();
+        Client client = connect(failover(relay.url()), null);
+        MessageConsumer consumer = client.consumer(queue);
+        relay.silenceClients();
+        receives(consumer, "handled");
+        relay.dropClients();
+        client.send(queue, "next");
+        receivesOnly(consumer, "next");
+        client.close();
+
+        receivesNothing(connect().consumer(queue));
+        receivesNothing(connect().consumer(new ActiveMQQueue("ActiveMQ.DLQ")));
+    }
+
+    @Test
+    void reconnectionDisplacesTheSocketThatStillLooksAlive() throws Exception {
+        Relay relay = relay();
+        Client client = connect(failover(relay.url()), clientId);
+        MessageConsumer consumer = client.durable(topic, "audit");
+        relay.silenceClients();
+        relay.dropClients();
+        connect().send(topic, "after");
+
+        receivesOnly(consumer, "after");
+    }
+
+    @Test
+    void openTransactionIsReplayedAndCommitsOnce() throws Exception {
+        useOwnBroker();
+        Client client = connect(failover(broker().url()), null).in(SESSION_TRANSACTED);
+        client.send(queue, "1", "2");
+        client.roundTrip();
+        broker().crashAndRestart();
+        client.send(queue, "3");
+        client.roundTrip();
+        client.session().commit();
+
+        receivesOnly(connect().consumer(queue), numbers(1, 3));
+    }
+
+    @Test
+    void consumerThatWasBusyCarriesOn() throws Exception {
+        useOwnBroker();
+        connect().sendBatch(queue, numbers(1, 50));
+        ActiveMQConnectionFactory factory = failover(broker().url());
+        factory.getPrefetchPolicy().setAll(5);
+        Client client = connect(factory, null);
+        MessageConsumer consumer = client.consumer(queue);
+        receives(consumer, numbers(1, 10));
+        broker().stopAndRestart();
+
+        receivesOnly(consumer, numbers(11, 50));
+    }
+
+    @Test
+    void temporaryQueueAndWaitingPullAreRestored() throws Exception {
+        useOwnBroker();
+        ActiveMQConnectionFactory factory = failover(broker().url());
+        factory.getPrefetchPolicy().setAll(0);
+        Client client = connect(factory, null);
+        TemporaryQueue temporary = client.session().createTemporaryQueue();
+        MessageConsumer consumer = client.consumer(temporary);
+        FutureTask<Void> pull = inBackground(() -> receives(consumer, "after"));
+        broker().crashAndRestart();
+        client.in(AUTO_ACKNOWLEDGE).send(temporary, "after");
+
+        pull.get(PATIENCE_MS, TimeUnit.MILLISECONDS);
+    }
+
+    /** The attempts are bounded, so that a failed test cannot hang on to its port. */
+    private static ActiveMQConnectionFactory failover(String url) {
+        return factoryFor("failover:(" + url + ")",
+            "maxReconnectDelay=50", "maxReconnectAttempts=" + PATIENCE_MS / 50);
+    }
+
+    private static BlockingQueue<Message> listen(MessageConsumer consumer) throws JMSException {
+        BlockingQueue<Message> messages = new LinkedBlockingQueue<>();
+        consumer.setMessageListener(messages::add);
+        return messages;
+    }
+
+    private static FutureTask<Void> inBackground(Work work) {
+        FutureTask<Void> task = new FutureTask<>(() -> {
+            work.run();
+            return null;
+        });
+        new Thread(task).start();
+        return task;
+    }
+
+    private interface Work {
+        void run() throws JMSException;
+    }
+
+    private interface Sender {
+        void send(String body) throws JMSException;
+    }
+
+    /** Sends 1, 2, 3 and so on, as fast as they are confirmed. */
+    private static final class Load {
+        private final AtomicInteger confirmed = new AtomicInteger();
+        private final FutureTask<Void> sending;
+        private volatile boolean finishing;
+
+        Load(Sender sender) {
+            sending = inBackground(() -> {
+                while (!finishing) {
+                    sender.send(String.valueOf(confirmed.get() + 1));
+                    confirmed.incrementAndGet();
+                }
+            });
+        }
+
+        void awaitFurther(int count) throws Exception {
+            int goal = confirmed.get() + count;
+            eventually("more are confirmed", () -> confirmed.get() >= goal || sending.isDone());
+        }
+
+        /** Returns how many were confirmed, or throws what a send threw. */
+        int finish() throws Exception {
+            finishing = true;
+            sending.get(PATIENCE_MS, TimeUnit.MILLISECONDS);
+            return confirmed.get();
+        }
+    }
+}
