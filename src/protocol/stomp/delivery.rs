@@ -154,9 +154,11 @@ impl<'a> Payload<'a> {
             let property = message.properties.get("transformation");
             subscription.transforms_maps || property == Some(Value::Text(MAP_AS_JSON))
         };
-        let content = if body.kind == BodyKind::Map && !body.compressed && asks_for_types() {
-            let entries = Properties(body.bytes.unwrap_or_default());
-            Ok(Content::Json(write_typed_entries(entries)))
+        let content = if body.kind == BodyKind::Map && asks_for_types() {
+            body.inflated(inflate_limit).map(|entries| {
+                let entries = Properties(entries.as_deref().unwrap_or_default());
+                Content::Json(write_typed_entries(entries))
+            })
         } else {
             body.content(inflate_limit)
         };
