@@ -1,0 +1,31 @@
+"""Gives each test a broker of its own, and says what to expect of ActiveMQ."""
+
+from pathlib import Path
+from typing import Iterator
+
+import pytest
+
+from brokers import IS_ACTIVEMQ, ActiveMq, Restante
+from stage import Stage
+
+
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items if IS_ACTIVEMQ else []:
+        if only := item.get_closest_marker("restante_only"):
+            item.add_marker(pytest.mark.xfail(reason=f"Restante only: {only.args[0]}", run=False))
+        elif differs := item.get_closest_marker("differs"):
+            item.add_marker(pytest.mark.xfail(reason=f"ActiveMQ {differs.args[0]}", strict=True))
+
+
+@pytest.fixture
+def stage(tmp_path: Path, request: pytest.FixtureRequest) -> Iterator[Stage]:
+    config = "\n".join(marker.args[0] for marker in request.node.iter_markers("config"))
+    broker = ActiveMq(tmp_path) if IS_ACTIVEMQ else Restante(tmp_path, config)
+    stage = Stage(broker)
+    try:
+        broker.start()
+        yield stage
+        print(broker.log.read_text())
+        assert broker.is_running(), "the broker died"
+    finally:
+        stage.close()
