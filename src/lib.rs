@@ -3,6 +3,8 @@
 //! The modules are public for the project's own tools, tests and benchmarks. They are unstable.
 
 #[doc(hidden)]
+pub mod admin;
+#[doc(hidden)]
 pub mod auth;
 #[doc(hidden)]
 pub mod broker;

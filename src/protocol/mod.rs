@@ -2,6 +2,7 @@
 
 pub mod openwire;
 pub mod stomp;
+pub mod http;
 
 use std::net::SocketAddr;
 use std::time::Duration;

@@ -1,0 +1,84 @@
+//! An operator's request and its response, apart from how they travel.
+
+use std::borrow::Cow;
+
+use serde_json::{Value, json};
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Request<'a> {
+    /// `HEAD` arrives as `GET`.
+    pub method: &'a str,
+    /// Still percent-encoded, like the query.
+    pub path: &'a str,
+    /// What follows the `?`, if anything.
+    pub query: &'a str,
+    pub headers: Vec<(&'a str, &'a [u8])>,
+    pub body: &'a [u8],
+}
+
+impl<'a> Request<'a> {
+    /// The values of the headers of this name, in any letter case.
+    pub fn header_values(&self, name: &str) -> impl Iterator<Item = &'a [u8]> {
+        let headers = self.headers.iter();
+        headers.filter_map(move |&(found, value)| found.eq_ignore_ascii_case(name).then_some(value))
+    }
+}
+
+/// A status code and its reason phrase.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Status(pub u16, pub &'static str);
+
+impl Status {
+    pub const OK: Self = Self(200, "OK");
+    pub const BAD_REQUEST: Self = Self(400, "Bad Request");
+    pub const NOT_FOUND: Self = Self(404, "Not Found");
+    pub const METHOD_NOT_ALLOWED: Self = Self(405, "Method Not Allowed");
+    pub const LENGTH_REQUIRED: Self = Self(411, "Length Required");
+    pub const CONTENT_TOO_LARGE: Self = Self(413, "Content Too Large");
+    pub const HEADERS_TOO_LARGE: Self = Self(431, "Request Header Fields Too Large");
+    pub const SERVICE_UNAVAILABLE: Self = Self(503, "Service Unavailable");
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Response {
+    pub status: Status,
+    /// All but those that frame the message.
+    pub headers: Vec<(&'static str, Cow<'static, str>)>,
+    pub body: Cow<'static, [u8]>,
+}
+
+impl Response {
+    pub fn new(
+        status: Status,
+        content_type: &'static str,
+        body: impl Into<Cow<'static, [u8]>>,
+    ) -> Self {
+        let headers = [
+            ("Content-Type", content_type),
+            ("X-Content-Type-Options", "nosniff"),
+            ("Cache-Control", "no-store"),
+        ];
+        Self {
+            status,
+            headers: headers.map(|(name, value)| (name, value.into())).into(),
+            body: body.into(),
+        }
+    }
+
+    pub fn json(status: Status, value: &Value) -> Self {
+        Self::new(
+            status,
+            "application/json",
+            format!("{value}\n").into_bytes(),
+        )
+    }
+
+    pub fn error(status: Status, cause: &str) -> Self {
+        Self::json(status, &json!({ "error": cause }))
+    }
+
+    pub fn with_header(mut self, name: &'static str, value: impl Into<Cow<'static, str>>) -> Self {
+        self.headers.push((name, value.into()));
+        self
+    }
+}
