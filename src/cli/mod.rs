@@ -2,6 +2,7 @@
 
 mod client;
 mod failure;
+mod hash_password;
 mod printer;
 mod publish;
 pub mod stream;
@@ -18,7 +19,7 @@ use getopts::{Matches, Options};
 
 pub use failure::{Explain, Failure};
 
-const COMMANDS: &[Command] = &[publish::COMMAND, subscribe::COMMAND];
+const COMMANDS: &[Command] = &[publish::COMMAND, subscribe::COMMAND, hash_password::COMMAND];
 
 /// One subcommand. `--help`, error messages and exit codes are seen to for it.
 pub struct Command {

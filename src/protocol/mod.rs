@@ -1,8 +1,8 @@
 //! Wire protocols: bytes to broker requests, and broker events to bytes. No sockets, no files.
 
+pub mod http;
 pub mod openwire;
 pub mod stomp;
-pub mod http;
 
 use std::net::SocketAddr;
 use std::time::Duration;
