@@ -5,6 +5,7 @@ mod failure;
 mod hash_password;
 mod printer;
 mod publish;
+mod serve;
 pub mod stream;
 mod subscribe;
 pub mod terminal;
@@ -19,7 +20,12 @@ use getopts::{Matches, Options};
 
 pub use failure::{Explain, Failure};
 
-const COMMANDS: &[Command] = &[publish::COMMAND, subscribe::COMMAND, hash_password::COMMAND];
+const COMMANDS: &[Command] = &[
+    serve::COMMAND,
+    publish::COMMAND,
+    subscribe::COMMAND,
+    hash_password::COMMAND,
+];
 
 /// One subcommand. `--help`, error messages and exit codes are seen to for it.
 pub struct Command {

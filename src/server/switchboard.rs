@@ -1,0 +1,152 @@
+//! Connects each socket to its session, from admission to the end.
+
+use std::io::ErrorKind;
+use std::time::Instant;
+
+use super::admission::{Admission, Seat};
+use super::complaints::Complaints;
+use super::conversation::{self, Conversation, HTTP_PATIENCE, Protocol};
+use super::{greeting, wall_clock};
+use crate::broker::{Broker, ConnectionId, Event, Seen};
+use crate::config::{Config, format_duration};
+use crate::message::Timestamp;
+use crate::protocol::{Context, Output};
+use crate::reactor::{Arrival, Ending, Handler, Link, SocketId};
+
+pub(super) struct Switchboard {
+    pub broker: Broker,
+    /// The wall clock at the start of this turn.
+    pub now: Timestamp,
+    config: Config,
+    admission: Admission,
+    complaints: Complaints,
+}
+
+impl Switchboard {
+    pub fn new(broker: Broker, config: Config, admission: Admission) -> Self {
+        Self {
+            broker,
+            now: wall_clock(),
+            config,
+            admission,
+            complaints: Complaints::new(),
+        }
+    }
+
+    /// Gives the conversation its protocol once `input` tells which, unless it is refused.
+    fn greet(&mut self, conversation: &mut Conversation, input: &[u8], output: &mut Output) {
+        let Some(greeting) = greeting::recognise(input) else {
+            return;
+        };
+        match Protocol::choose(greeting, conversation.seat, &self.config) {
+            Ok(protocol) => conversation.protocol = Some(protocol),
+            Err(cause) => {
+                self.complaints.about(conversation.peer, &cause);
+                return conversation::refuse_stranger(&cause, output);
+            }
+        }
+        if conversation.seat == Seat::TurnedAway {
+            self.evict(conversation, &self.admission.shortage(), output);
+        }
+    }
+
+    fn evict(&mut self, conversation: &mut Conversation, cause: &str, output: &mut Output) {
+        self.complaints.about(conversation.peer, cause);
+        conversation.tell(Event::Evicted(cause), output);
+        output.closing = true;
+    }
+
+    /// Why the connection ends, if that is worth a warning.
+    fn grievance(&self, conversation: &Conversation, ending: Ending) -> Option<String> {
+        match ending {
+            Ending::Overdue if conversation.seat != Seat::Operator => {
+                let limit = format_duration(self.config.limits.login_timeout);
+                Some(format!("no login within {limit} (limits.login_timeout)"))
+            }
+            Ending::Silent => Some("the client's heartbeats have stopped".to_owned()),
+            Ending::Stalled => {
+                Some("it stalled while limits.max_buffered_bytes was reached".to_owned())
+            }
+            Ending::Failed(cause) if cause.kind() == ErrorKind::InvalidData => {
+                Some(cause.to_string())
+            }
+            _ => {
+                log::debug!(
+                    "the connection from {} ended: {ending:?}",
+                    conversation.peer
+                );
+                None
+            }
+        }
+    }
+}
+
+impl Handler<Conversation> for Switchboard {
+    fn admit(&mut self, arrival: &Arrival, link: &mut Link) -> Option<Conversation> {
+        let Some(seat) = self.admission.seat(arrival) else {
+            self.complaints.about(arrival.peer, "too many connections");
+            return None;
+        };
+        link.deadline = Instant::now().checked_add(match seat {
+            Seat::Client | Seat::TurnedAway => self.config.limits.login_timeout,
+            Seat::Operator => HTTP_PATIENCE,
+        });
+        Some(Conversation {
+            peer: arrival.peer,
+            seat,
+            protocol: None,
+        })
+    }
+
+    fn receive(
+        &mut self,
+        id: SocketId,
+        conversation: &mut Conversation,
+        input: &[u8],
+        link: &mut Link,
+    ) -> usize {
+        if conversation.protocol.is_none() {
+            self.greet(conversation, input, &mut link.output);
+        }
+        let mut context = Context {
+            broker: &mut self.broker,
+            output: &mut link.output,
+            connection: ConnectionId(id.0),
+            peer: conversation.peer,
+            now: self.now,
+        };
+        match &mut conversation.protocol {
+            _ if context.output.closing => input.len(),
+            None => 0,
+            Some(Protocol::Messaging(session)) => {
+                let taken = session.receive(input, &mut context);
+                conversation::follow_session(session.as_ref(), link);
+                taken
+            }
+            Some(Protocol::Http(session)) => {
+                let (taken, step) = session.receive(input, &mut context);
+                conversation::follow_http(step, input.len() - taken, link);
+                taken
+            }
+        }
+    }
+
+    fn resume_output(&mut self, id: SocketId) {
+        self.broker.resume_output(ConnectionId(id.0));
+    }
+
+    fn end(
+        &mut self,
+        id: SocketId,
+        mut conversation: Conversation,
+        ending: Ending,
+        output: &mut Output,
+    ) {
+        if let Some(cause) = self.grievance(&conversation, ending) {
+            self.evict(&mut conversation, &cause, output);
+        }
+        let connection = ConnectionId(id.0);
+        self.broker.disconnect(connection, Seen::All, self.now);
+        self.admission.vacate(conversation.seat);
+    }
+}
