@@ -48,3 +48,5 @@ mod server;
 
 pub use reactor::StopHandle;
 pub use server::Server;
+#[doc(hidden)]
+pub mod store;

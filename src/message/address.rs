@@ -2,7 +2,10 @@
 
 use std::fmt;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum AddressKind {
     Queue = 0,
     Topic = 1,
@@ -39,7 +42,7 @@ impl AddressKind {
 }
 
 /// A destination as a client names it. The name may be a composite (`a,queue://b`) or a pattern.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Address<Name = String> {
     pub kind: AddressKind,
     pub name: Name,
@@ -66,7 +69,7 @@ impl Address {
     }
 }
 
-impl<'a> Address<&'a str> {
+impl Address<&str> {
     pub fn owned(self) -> Address {
         Address {
             kind: self.kind,

@@ -1,0 +1,148 @@
+//! The records of the log. Applied in order, they give the store's whole state.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use super::catalog::{Destination, Notes, Subscription};
+use super::frame::{FRAME_HEAD_LEN, Frame};
+use super::index::Entry;
+use super::names::SegmentName;
+use crate::message::Timestamp;
+use crate::store::{
+    Cause, CursorId, DestinationId, Extent, LaneId, Outcomes, SegmentId, Seq, Stamp, SubscriptionId,
+};
+
+/// The size of a framed [`Record::Sealed`], which every segment keeps room for.
+pub const SEAL_LEN: usize = FRAME_HEAD_LEN + 1;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record<'a> {
+    /// Says nothing but what its frame does: how far the log was flushed, or that a group ends.
+    Mark,
+    /// The last record of a segment. The log goes on in the segment with the next id.
+    Sealed,
+    /// The encoded message follows, to the end of the frame.
+    Message {
+        lane: LaneId,
+        seq: Seq,
+        stamp: Stamp,
+        /// When it expires or, if it is scheduled, when it is to be published.
+        due: Option<Timestamp>,
+    },
+    /// One subscription's dealings with some messages.
+    Moved {
+        cursor: CursorId,
+        change: Change,
+        extents: Cow<'a, [Extent]>,
+    },
+    /// Messages that no subscription is owed any more. `cause` counts for those that still were.
+    Removed {
+        lane: LaneId,
+        cause: Cause,
+        extents: Cow<'a, [Extent]>,
+    },
+    /// Creates or redefines. It takes the place `seq` in the catalog lane.
+    Destination {
+        seq: Seq,
+        id: DestinationId,
+        definition: Cow<'a, Destination>,
+        /// Subscriptions that are owed its messages from now on, unless they already are.
+        subscribers: Cow<'a, [SubscriptionId]>,
+    },
+    DestinationDeleted {
+        id: DestinationId,
+    },
+    /// Creates or redefines. It takes the place `seq` in the catalog lane.
+    Subscription {
+        seq: Seq,
+        id: SubscriptionId,
+        definition: Cow<'a, Subscription>,
+        /// Every lane it reads, and a place below which it is owed nothing there. In a lane that
+        /// is new to it, that is the lane's end.
+        starts: Cow<'a, [(LaneId, Seq)]>,
+    },
+    SubscriptionDeleted {
+        id: SubscriptionId,
+    },
+    Noted {
+        id: SubscriptionId,
+        notes: Notes,
+    },
+    /// Counts messages that went by without being stored.
+    Passed {
+        destination: DestinationId,
+        published: u64,
+        outcomes: Outcomes,
+    },
+    /// The message of this number from this producer has been taken.
+    Produced {
+        producer: &'a str,
+        sequence: u64,
+        /// The producer is remembered however long it stays silent.
+        pinned: bool,
+    },
+    /// Forgets the producers that have been silent since before this stamp.
+    ProducersForgotten {
+        before: Stamp,
+    },
+    /// `output` holds whatever is live in `inputs`, whose files can now be deleted.
+    Swapped {
+        inputs: Vec<SegmentId>,
+        output: Option<(SegmentName, u32)>,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    /// In flight to a consumer.
+    Dispatched,
+    /// Back from a consumer. If `seen`, the next delivery is a repeat.
+    Returned {
+        seen: bool,
+    },
+    Settled(Cause),
+    /// Settled before, and owed again.
+    Revived,
+}
+
+impl<'a> Record<'a> {
+    /// The record, and the bytes that follow it.
+    pub fn decode(body: &'a [u8]) -> Option<(Self, &'a [u8])> {
+        postcard::take_from_bytes(body).ok()
+    }
+
+    /// The index entry for this record in `frame`, if it is one that has a place in a lane.
+    pub fn entry(&self, frame: &Frame<'_>) -> Option<(LaneId, Entry)> {
+        self.entry_at(frame.head.offset, frame.size())
+    }
+
+    pub fn entry_at(&self, offset: usize, size: usize) -> Option<(LaneId, Entry)> {
+        let (lane, seq, stamp, due) = match *self {
+            Self::Message {
+                lane,
+                seq,
+                stamp,
+                due,
+            } => (lane, seq, stamp, due),
+            Self::Destination { seq, .. } | Self::Subscription { seq, .. } => {
+                (LaneId::CATALOG, seq, Stamp(0), None)
+            }
+            _ => return None,
+        };
+        let (offset, size) = (offset as u32, size as u32);
+        let due = due.unwrap_or(Timestamp::NEVER);
+        Some((
+            lane,
+            Entry {
+                seq,
+                stamp,
+                due,
+                offset,
+                size,
+            },
+        ))
+    }
+}

@@ -1,0 +1,180 @@
+//! Reading messages back. One that turns out damaged is reported and removed, never handed out.
+
+use super::error::{Damage, Effect, Result};
+use super::format::frame::{FRAME_HEAD_LEN, Frame};
+use super::format::index::{BadIndex, Entry, HeapIndex};
+use super::format::names::SegmentName;
+use super::format::record::Record;
+use super::{Cause, Extent, LaneId, SegmentId, Seq, Store};
+use crate::message::Message;
+
+/// Where a live record is. Valid until the store's next upkeep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stored {
+    pub lane: LaneId,
+    pub segment: SegmentId,
+    pub entry: Entry,
+}
+
+impl Store {
+    /// Looks a message up in its index, without touching the message. `None` if it is gone, which
+    /// it then may be because this call found it lost.
+    pub fn locate(&mut self, lane: LaneId, seq: Seq) -> Option<Stored> {
+        let row = self.state.lanes.get(&lane)?;
+        if seq >= row.end || row.gone.contains(seq) {
+            return None;
+        }
+        let stored = self.find(lane, seq);
+        if stored.is_none() {
+            let segment = self
+                .state
+                .placement
+                .run_of(lane, seq)
+                .map(|(_, run)| run.segment);
+            self.lose(lane, Extent::new(seq.alone(), 0), segment, 0);
+        }
+        stored
+    }
+
+    /// Checks the record, and makes it available to [`Self::message`] until the next load.
+    #[must_use]
+    pub fn load(&mut self, stored: &Stored) -> bool {
+        if self.buffered(stored).is_some() {
+            return true;
+        }
+        let Some(name) = self.name_of(stored.segment) else {
+            return false;
+        };
+        if name != self.log.name() {
+            let opened = self.shelf.open(self.space.disk.as_mut(), name).map(|_| ());
+            if self.or_stop(opened).is_err() {
+                return false;
+            }
+        }
+        let is_intact = self.is_intact(stored, name.salt).is_some();
+        if !is_intact {
+            let Stored {
+                lane,
+                segment,
+                entry,
+            } = *stored;
+            self.lose(lane, entry.extent(), Some(segment), entry.offset);
+        }
+        is_intact
+    }
+
+    /// [`Self::locate`], then [`Self::load`].
+    pub fn fetch(&mut self, lane: LaneId, seq: Seq) -> Option<Stored> {
+        self.locate(lane, seq).filter(|stored| self.load(stored))
+    }
+
+    pub fn message(&self, loaded: &Stored) -> Option<Message<'_>> {
+        Message::decode(self.encoded_message(loaded)?).ok()
+    }
+
+    pub fn encoded_message(&self, loaded: &Stored) -> Option<&[u8]> {
+        Record::decode(self.body(loaded)?).map(|(_, message)| message)
+    }
+
+    pub(super) fn body(&self, loaded: &Stored) -> Option<&[u8]> {
+        let from_file = || {
+            self.segment_bytes(loaded.segment)?
+                .get(loaded.entry.offset as usize..)
+        };
+        self.buffered(loaded)
+            .or_else(from_file)?
+            .get(FRAME_HEAD_LEN..loaded.entry.size as usize)
+    }
+
+    pub(super) fn find(&mut self, lane: LaneId, seq: Seq) -> Option<Stored> {
+        let segment = self.state.placement.run_of(lane, seq)?.1.segment;
+        let found = self.find_in(segment, lane, seq);
+        self.or_stop(found).ok()?.map(|entry| Stored {
+            lane,
+            segment,
+            entry,
+        })
+    }
+
+    pub(super) fn name_of(&self, segment: SegmentId) -> Option<SegmentName> {
+        self.state
+            .placement
+            .segments
+            .get(&segment)
+            .map(|segment| segment.name)
+    }
+
+    /// Upkeep writes it out afterwards.
+    pub(super) fn rebuild_index(&mut self, name: SegmentName) -> Result<&HeapIndex> {
+        let segment = &self.shelf.open(self.space.disk.as_mut(), name)?.file;
+        let index = HeapIndex::rebuild(segment.bytes(), name.salt);
+        self.chores.request_review();
+        Ok(self.heap_indexes.entry(name.id).or_insert(index))
+    }
+
+    fn find_in(&mut self, segment: SegmentId, lane: LaneId, seq: Seq) -> Result<Option<Entry>> {
+        if let Some(index) = self.heap_indexes.get(&segment) {
+            return Ok(index.find(lane, seq));
+        }
+        let Some(name) = self.name_of(segment) else {
+            return Ok(None);
+        };
+        let index = self
+            .shelf
+            .open(self.space.disk.as_mut(), name)?
+            .index
+            .as_ref();
+        match index
+            .ok_or(BadIndex)
+            .and_then(|(file, listing)| listing.find(file.bytes(), lane, seq))
+        {
+            Ok(found) => Ok(found),
+            Err(BadIndex) => {
+                let effect = Effect::NothingLost("the index is damaged, and is rebuilt");
+                self.report(Damage {
+                    file: name.index_file(),
+                    offset: 0,
+                    effect,
+                });
+                Ok(self.rebuild_index(name)?.find(lane, seq))
+            }
+        }
+    }
+
+    fn buffered(&self, stored: &Stored) -> Option<&[u8]> {
+        let is_active = stored.segment == self.log.name().id;
+        self.log
+            .buffered(stored.entry.offset as usize)
+            .filter(|_| is_active)
+    }
+
+    fn segment_bytes(&self, segment: SegmentId) -> Option<&[u8]> {
+        if segment == self.log.name().id {
+            return Some(self.log.file());
+        }
+        self.shelf.get(segment).map(|opened| opened.file.bytes())
+    }
+
+    fn is_intact(&self, stored: &Stored, salt: u32) -> Option<()> {
+        let file = self.segment_bytes(stored.segment)?;
+        let frame = Frame::read(file, salt, stored.entry.offset as usize)?;
+        let (record, message) = Record::decode(frame.body)?;
+        let is_readable = stored.lane == LaneId::CATALOG || Message::decode(message).is_ok();
+        (is_readable && record.entry(&frame) == Some((stored.lane, stored.entry))).then_some(())
+    }
+
+    fn lose(&mut self, lane: LaneId, extent: Extent, segment: Option<SegmentId>, offset: u32) {
+        if self.healthy().is_err() {
+            return;
+        }
+        let name = segment.and_then(|segment| self.name_of(segment));
+        let file = name.map_or_else(|| "the log".into(), SegmentName::file);
+        let effect = Effect::Message(self.state.describe(lane, extent.first));
+        self.report(Damage {
+            file,
+            offset: offset.into(),
+            effect,
+        });
+        self.remove(lane, Cause::Lost, &[extent]);
+    }
+}

@@ -1,0 +1,186 @@
+//! The writing half of recovery: makes what was replayed durable, and goes on in a new segment.
+
+use super::disk::Disk;
+use super::error::{Damage, Effect, Result, StoreError};
+use super::format::encode;
+use super::format::frame::Head;
+use super::format::header::{FileKind, HEADER_LEN};
+use super::format::index::HeapIndex;
+use super::format::names::{Origin, SegmentName, checkpoint_file};
+use super::format::record::{Record, SEAL_LEN};
+use super::log::{Blank, Log};
+use super::replay::{FIRST_SEGMENT, Inventory, Replay, Replayed};
+use super::shelf::open_segment;
+use super::space::{Geometry, Need, Space};
+use super::upkeep::Chores;
+use super::{SegmentId, Store};
+
+impl Store {
+    /// Recovers the store on `disk`, or starts one if there is none.
+    pub fn open(mut disk: Box<dyn Disk>, geometry: Geometry) -> Result<Self> {
+        let mut replay = Replay::run(disk.as_mut())?;
+        for draft in &replay.inventory.drafts {
+            disk.remove(draft)?;
+        }
+        // After `kill -9`, what has just been read may exist in the page cache only.
+        disk.flush_directory()?;
+        let mut space = Space::open(disk, geometry)?;
+        if replay.segments.is_empty() {
+            fill_reserve(&mut space)?;
+        }
+        let log = Log::new(continue_log(&mut space, &mut replay)?);
+        let Replay {
+            inventory,
+            mut state,
+            checkpoint,
+            mut indexes,
+            damage,
+            records,
+            ..
+        } = replay;
+        state.placement.list(log.name(), None);
+        indexes.insert(log.name().id, HeapIndex::default());
+
+        let usable = inventory
+            .checkpoints
+            .iter()
+            .copied()
+            .filter(|at| Some(*at) <= checkpoint);
+        let mut store = Self {
+            space,
+            state,
+            log,
+            appender: Default::default(),
+            shelf: Default::default(),
+            heap_indexes: indexes,
+            chores: Chores::new(usable.rev().take(2).collect()),
+            damage: Vec::new(),
+            records_replayed: records,
+        };
+        damage.into_iter().for_each(|damage| store.report(damage));
+        store.tidy(&inventory)?;
+        fill_reserve(&mut store.space)?;
+        store.replace_missing_indexes(&inventory)?;
+        Ok(store)
+    }
+
+    /// Deletes the files that are known to be left over, and reports the rest.
+    fn tidy(&mut self, inventory: &Inventory) -> Result<()> {
+        for name in &inventory.segments {
+            let listed = self.name_of(name.id);
+            if listed == Some(*name) || self.state.placement.retired.get(name).is_some() {
+                continue;
+            }
+            // A compaction's output has the id of its first input. That input is still listed and
+            // present, so the swap never happened, and the output holds only copies.
+            if name.origin == Origin::Compacted && listed.is_some() {
+                self.space.disk.remove(&name.file())?;
+            } else {
+                self.report(Damage {
+                    file: name.file(),
+                    offset: 0,
+                    effect: Effect::Stray,
+                });
+            }
+        }
+        for name in &inventory.indexes {
+            if self.name_of(name.id) != Some(*name) {
+                self.space.disk.remove(&name.index_file())?;
+            }
+        }
+        for position in &inventory.checkpoints {
+            if !self.chores.checkpoints.contains(position) {
+                self.space.disk.remove(&checkpoint_file(*position))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Done before clients connect, because rebuilding an index reads its whole segment.
+    fn replace_missing_indexes(&mut self, inventory: &Inventory) -> Result<()> {
+        let placement = &self.state.placement;
+        let unindexed: Vec<SegmentName> = (placement.segments.iter())
+            .filter(|(id, _)| {
+                placement.live_bytes(**id).is_some() && !self.heap_indexes.contains_key(id)
+            })
+            .map(|(_, segment)| segment.name)
+            .filter(|name| !inventory.indexes.contains(name))
+            .collect();
+        for name in unindexed {
+            self.rebuild_index(name)?;
+            while unless_full(self.write_index_slice())? == Some(true) {}
+        }
+        Ok(())
+    }
+}
+
+fn unless_full<T>(outcome: Result<T>) -> Result<Option<T>> {
+    match outcome {
+        Err(StoreError::Full) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+fn fill_reserve(space: &mut Space) -> Result<()> {
+    while space.wants_refill() && unless_full(space.refill())?.is_some() {}
+    Ok(())
+}
+
+/// Seals the log's last segment where its last good record ends, and returns the next one.
+/// Under the next one's salt, nothing that lay beyond a torn write can ever pass for a record.
+fn continue_log(space: &mut Space, replay: &mut Replay) -> Result<Blank> {
+    let Some((last, earlier)) = replay.segments.split_last() else {
+        return Blank::prepare(space, FIRST_SEGMENT, Need::Upkeep);
+    };
+    for segment in earlier {
+        secure(space, segment)?;
+    }
+    let length = last.end + SEAL_LEN;
+    let mut file = open_segment(space.disk.as_mut(), last.name)?;
+    if length > file.bytes().len() {
+        space.grow(file.as_mut(), length, Need::Upkeep)?;
+    }
+    file.resize(length)?;
+    let next = match replay.blank {
+        Some(name) => reuse(space, name)?,
+        None => Blank::prepare(space, SegmentId(last.name.id.0 + 1), Need::Upkeep)?,
+    };
+    let mut seal = Vec::new();
+    Head::at(last.end).frame(last.name.salt, &mut seal, |body| {
+        encode(&Record::Sealed, body)
+    });
+    file.write(last.end, &seal)?;
+    drop(file);
+    let flushed = last.flushed.min(last.end);
+    secure(
+        space,
+        &Replayed {
+            name: last.name,
+            end: length,
+            flushed,
+        },
+    )?;
+    replay.state.placement.list(last.name, Some(length as u32));
+    Ok(next)
+}
+
+/// Flushes the part of a segment that is not known to be flushed. It is written again first:
+/// after a failed flush the system may keep pages in its cache that it no longer means to write.
+fn secure(space: &mut Space, segment: &Replayed) -> Result<()> {
+    if segment.flushed >= segment.end {
+        return Ok(());
+    }
+    let mut file = open_segment(space.disk.as_mut(), segment.name)?;
+    let doubtful = file.bytes()[segment.flushed..segment.end].to_vec();
+    file.write(segment.flushed, &doubtful)?;
+    file.flush()
+}
+
+fn reuse(space: &mut Space, name: SegmentName) -> Result<Blank> {
+    let mut file = open_segment(space.disk.as_mut(), name)?;
+    if file.bytes().len() < HEADER_LEN + SEAL_LEN {
+        space.grow(file.as_mut(), space.geometry.step(), Need::Upkeep)?;
+    }
+    file.write(0, &FileKind::Segment.header(name.salt))?;
+    Ok(Blank { name, file })
+}

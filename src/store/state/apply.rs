@@ -1,0 +1,351 @@
+//! What each record does to the state.
+//!
+//! After damage some records are missing, so nothing here assumes that it has seen them all: a
+//! change counts only for the messages it really changes, and a gap in a lane counts as lost.
+
+use super::{Cursor, DestinationRow, Lane, State, SubscriptionRow, cursor_keys};
+use crate::store::format::catalog::{Destination, Subscription};
+use crate::store::format::index::Entry;
+use crate::store::format::record::{Change, Record};
+use crate::store::{
+    Cause, CursorId, DestinationId, Extent, LaneId, Position, SegmentId, Seq, SubscriptionId,
+};
+
+/// More messages than any damage can hide between two records of a lane.
+const WIDEST_GAP: u64 = 1 << 28;
+/// Leaves room in a lane id for the priority.
+const HIGHEST_ID: u64 = 1 << 56;
+
+/// The record cannot belong to the log so far.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unfit(pub &'static str);
+
+impl State {
+    /// `size` is that of the record's frame, which starts `at`.
+    pub fn apply(&mut self, record: &Record<'_>, at: Position, size: usize) -> Result<(), Unfit> {
+        if let Some((lane, entry)) = record.entry_at(at.offset as usize, size) {
+            self.add_to_lane(lane, at.segment, &entry)?;
+        }
+        let placed = |seq: &Seq| Extent::new(seq.alone(), size as u64);
+        match record {
+            Record::Mark | Record::Sealed | Record::Message { .. } => {}
+            Record::Moved {
+                cursor,
+                change,
+                extents,
+            } => {
+                for extent in extents.iter() {
+                    self.extend_lane(cursor.lane, extent.seqs().end)?;
+                    self.move_cursor(*cursor, *change, *extent);
+                }
+            }
+            Record::Removed {
+                lane,
+                cause,
+                extents,
+            } => {
+                let end = extents.iter().map(|extent| extent.seqs().end).max();
+                self.extend_lane(*lane, end.unwrap_or_default())?;
+                self.remove(*lane, *cause, extents);
+            }
+            Record::Destination {
+                seq,
+                id,
+                definition,
+                subscribers,
+            } => {
+                self.define_destination(*id, definition, placed(seq))?;
+                for subscription in subscribers.iter() {
+                    self.attach(*subscription, id.main_lane());
+                }
+            }
+            Record::DestinationDeleted { id } => self.delete_destination(*id),
+            Record::Subscription {
+                seq,
+                id,
+                definition,
+                starts,
+            } => {
+                self.define_subscription(*id, definition, placed(seq))?;
+                for (lane, start) in starts.iter() {
+                    self.extend_lane(*lane, *start)?;
+                    self.attach(*id, *lane);
+                }
+            }
+            Record::SubscriptionDeleted { id } => self.delete_subscription(*id),
+            Record::Noted { id, notes } => {
+                if let Some(row) = self.subscriptions.get_mut(id) {
+                    row.notes = *notes;
+                }
+            }
+            Record::Passed {
+                destination,
+                published,
+                outcomes,
+            } => {
+                if let Some(row) = self.destinations.get_mut(destination) {
+                    row.published_unstored = row.published_unstored.saturating_add(*published);
+                    row.outcomes_unstored = row.outcomes_unstored + *outcomes;
+                }
+            }
+            Record::Produced {
+                producer,
+                sequence,
+                pinned,
+            } => {
+                self.producers
+                    .note(producer, *sequence, *pinned, self.counters.last_stamp);
+            }
+            Record::ProducersForgotten { before } => self.producers.forget(*before),
+            Record::Swapped { inputs, output } => self.placement.swap(inputs, *output),
+        }
+        Ok(())
+    }
+
+    /// Applies one extent of a [`Record::Moved`].
+    pub(in crate::store) fn move_cursor(&mut self, id: CursorId, change: Change, extent: Extent) {
+        let (Some(cursor), Some(lane)) = (self.cursors.get_mut(&id), self.lanes.get_mut(&id.lane))
+        else {
+            return;
+        };
+        match change {
+            Change::Dispatched => cursor.dispatch(lane, extent.seqs()),
+            Change::Returned { seen } => cursor.take_back(lane, extent.seqs(), seen),
+            Change::Revived => cursor.revive(lane, extent),
+            Change::Settled(cause) => {
+                cursor.settle(lane, extent, cause);
+                self.note_unswept(id.lane, extent.seqs());
+            }
+        }
+    }
+
+    fn add_to_lane(&mut self, id: LaneId, segment: SegmentId, entry: &Entry) -> Result<(), Unfit> {
+        if self.lanes.get(&id).map(|lane| lane.end) != Some(entry.seq) {
+            self.open_lane(id)?;
+            self.extend_lane(id, entry.seq)?;
+        }
+        let lane = self.lanes.get_mut(&id).filter(|lane| lane.end == entry.seq);
+        let lane = lane.ok_or(Unfit("a message repeats a sequence number"))?;
+        lane.end = entry.seq.next();
+        lane.live += entry.extent().tally;
+        if id != LaneId::CATALOG {
+            self.live += entry.extent().tally;
+        }
+        self.counters.last_stamp = self.counters.last_stamp.max(entry.stamp);
+        self.placement.add(id, segment, entry);
+        Ok(())
+    }
+
+    /// A further priority's lane starts with a cursor for each subscriber of the main one.
+    fn open_lane(&mut self, id: LaneId) -> Result<(), Unfit> {
+        if self.lanes.get(&id).is_some() {
+            return Ok(());
+        }
+        let destination = id.destination();
+        let is_known = self.destinations.get(&destination).is_some();
+        if id != LaneId::CATALOG && !(is_known && id == destination.lane(id.priority())) {
+            return Err(Unfit("a message's destination is unknown"));
+        }
+        self.lanes.insert(id, Lane::default());
+        let subscribers: Vec<_> = self.subscribers(destination, SubscriptionId(0)).collect();
+        for subscription in subscribers {
+            self.attach(subscription, id);
+        }
+        Ok(())
+    }
+
+    /// A record speaks of messages up to `end`. Those that the lane has not seen were lost.
+    fn extend_lane(&mut self, id: LaneId, end: Seq) -> Result<(), Unfit> {
+        let Some(lane) = self.lanes.get_mut(&id).filter(|lane| lane.end < end) else {
+            return Ok(());
+        };
+        let gap = Extent::new(lane.end..end, 0);
+        if gap.tally.messages > WIDEST_GAP {
+            return Err(Unfit("a sequence number is far ahead of its lane"));
+        }
+        lane.end = end;
+        lane.live += gap.tally;
+        if id != LaneId::CATALOG {
+            self.live += gap.tally;
+        }
+        self.remove(id, Cause::Lost, &[gap]);
+        Ok(())
+    }
+
+    fn remove(&mut self, id: LaneId, cause: Cause, extents: &[Extent]) {
+        let Some(lane) = self.lanes.get_mut(&id) else {
+            return;
+        };
+        let mut removed = Vec::with_capacity(extents.len());
+        for extent in extents {
+            let mut rest = extent.seqs();
+            while let Some(live) = lane.gone.first_absent(rest.clone()) {
+                let tally = extent.share(live.end.0 - live.start.0);
+                removed.push(Extent {
+                    first: live.start,
+                    tally,
+                });
+                rest.start = live.end;
+                lane.gone.insert(live);
+            }
+        }
+        let total = removed.iter().map(|extent| extent.tally).sum();
+        lane.live -= total;
+        lane.removed.count(cause, total.messages);
+        lane.outcomes
+            .count(cause, total.messages.wrapping_mul(lane.subscribers));
+        if id != LaneId::CATALOG {
+            self.live -= total;
+        }
+        let spans = removed.iter().map(|extent| extent.seqs());
+        let Some(span) = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)) else {
+            return;
+        };
+        let exempt = |cursor: &mut Cursor| {
+            let exempt: u64 = removed
+                .iter()
+                .map(|extent| cursor.exempt(*extent, cause))
+                .sum();
+            if cursor.is_subscriber {
+                lane.outcomes.count(cause, exempt.wrapping_neg());
+            }
+        };
+        let keys = cursor_keys(id, SubscriptionId(0));
+        self.cursors
+            .update(keys, |cursor| !cursor.is_untouched(&span), exempt);
+        for extent in removed {
+            self.placement.remove(id, extent, &lane.gone);
+        }
+    }
+
+    fn claim_id(&mut self, id: u64) -> Result<(), Unfit> {
+        if !(1..HIGHEST_ID).contains(&id) {
+            return Err(Unfit("an id is out of range"));
+        }
+        self.counters.last_id = self.counters.last_id.max(id);
+        Ok(())
+    }
+
+    fn supersede(&mut self, definition: Extent) {
+        self.remove(LaneId::CATALOG, Cause::Consumed, &[definition]);
+    }
+
+    fn define_destination(
+        &mut self,
+        id: DestinationId,
+        definition: &Destination,
+        record: Extent,
+    ) -> Result<(), Unfit> {
+        self.claim_id(id.0)?;
+        let definition = definition.clone();
+        if let Some(row) = self.destinations.get_mut(&id) {
+            row.definition = definition;
+            let earlier = std::mem::replace(&mut row.record, record);
+            self.supersede(earlier);
+            return Ok(());
+        }
+        let row = DestinationRow {
+            definition,
+            record,
+            published_unstored: 0,
+            outcomes_unstored: Default::default(),
+        };
+        self.destinations.insert(id, row);
+        self.open_lane(id.main_lane())
+    }
+
+    fn delete_destination(&mut self, id: DestinationId) {
+        let Some(row) = self.destinations.remove(&id) else {
+            return;
+        };
+        self.supersede(row.record);
+        let lanes: Vec<_> = self
+            .lanes_of(id)
+            .map(|(id, lane)| (id, lane.live))
+            .collect();
+        for (lane, live) in lanes {
+            let cursors = self.cursors_in(lane, SubscriptionId(0));
+            for cursor in cursors.map(|(id, _)| id).collect::<Vec<_>>() {
+                self.detach(cursor);
+            }
+            self.live -= live;
+            self.lanes.remove(&lane);
+            self.unswept.remove(&lane);
+            self.placement.remove_lane(lane);
+        }
+    }
+
+    fn define_subscription(
+        &mut self,
+        id: SubscriptionId,
+        definition: &Subscription,
+        record: Extent,
+    ) -> Result<(), Unfit> {
+        self.claim_id(id.0)?;
+        let definition = definition.clone();
+        if let Some(row) = self.subscriptions.get_mut(&id) {
+            row.definition = definition;
+            let earlier = std::mem::replace(&mut row.record, record);
+            self.supersede(earlier);
+        } else {
+            let (notes, earlier_outcomes) = Default::default();
+            self.subscriptions.insert(
+                id,
+                SubscriptionRow {
+                    definition,
+                    record,
+                    notes,
+                    earlier_outcomes,
+                },
+            );
+        }
+        Ok(())
+    }
+
+    fn delete_subscription(&mut self, id: SubscriptionId) {
+        if let Some(row) = self.subscriptions.remove(&id) {
+            self.supersede(row.record);
+            for cursor in self.cursors_of(id).collect::<Vec<_>>() {
+                self.detach(cursor);
+            }
+        }
+    }
+
+    fn attach(&mut self, subscription: SubscriptionId, id: LaneId) {
+        if let (Some(row), Some(lane)) = (
+            self.subscriptions.get(&subscription),
+            self.lanes.get_mut(&id),
+        ) && self.attachments.insert((subscription, id))
+        {
+            let cursor = Cursor::at_end(lane, row.definition != Subscription::Retention);
+            self.cursors.insert(
+                CursorId {
+                    lane: id,
+                    subscription,
+                },
+                cursor,
+            );
+        }
+    }
+
+    /// What the subscription was still owed here counts as purged.
+    fn detach(&mut self, id: CursorId) {
+        self.attachments.remove(&(id.subscription, id.lane));
+        let (Some(cursor), Some(lane)) = (self.cursors.remove(&id), self.lanes.get_mut(&id.lane))
+        else {
+            return;
+        };
+        lane.subscribers = lane.subscribers.wrapping_sub(cursor.is_subscriber.into());
+        if cursor.is_subscriber {
+            lane.outcomes
+                .count(Cause::Purged, cursor.pending(lane).messages);
+        }
+        if let Some(row) = self.subscriptions.get_mut(&id.subscription) {
+            row.earlier_outcomes = row.earlier_outcomes + cursor.outcomes(lane);
+            row.earlier_outcomes
+                .count(Cause::Purged, cursor.pending(lane).messages);
+        }
+        let owed = cursor.settled.offset()..lane.end;
+        self.note_unswept(id.lane, owed);
+    }
+}

@@ -1,0 +1,211 @@
+//! Lanes and cursors: what exists, and what each subscription is owed of it.
+//!
+//! A cursor keeps its counts as differences from its lane's. Publishing or expiring a message
+//! therefore changes the lane alone, and every absent subscriber's counts are still exact.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+use super::SeqSet;
+use crate::store::{Cause, Extent, Outcomes, Seq, Tally};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Lane {
+    /// The seq that the next message gets.
+    pub end: Seq,
+    /// Owed to nobody. Their records need not exist.
+    pub gone: SeqSet,
+    /// The messages below `end` that are not gone.
+    pub live: Tally,
+    /// Why those that are gone went.
+    pub removed: Outcomes,
+    /// Summed over the lane's subscribers, past and present.
+    pub outcomes: Outcomes,
+    /// How many of its cursors count towards `outcomes`.
+    pub subscribers: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Cursor {
+    /// The offset and the ack bitmap. The offset also moves over messages that are gone.
+    pub settled: SeqSet,
+    /// In flight: at a consumer, or acknowledged in a transaction that has not committed.
+    pub out: SeqSet,
+    /// For a message that came back seen, how often it did.
+    deliveries: BTreeMap<Seq, u32>,
+    /// Removed from the lane while in flight here: their bytes and cause, counted if they return.
+    overtaken: BTreeMap<Seq, (u64, Cause)>,
+    /// The subscription's selector has been applied to everything below.
+    pub scanned: Seq,
+    /// The lane's live messages that are not pending here.
+    not_pending: Tally,
+    /// Added to the lane's `removed`, this gives the cursor's outcomes.
+    outcomes: Outcomes,
+    /// False for the broker's own bookkeeping, which the lane's `outcomes` leave out.
+    pub is_subscriber: bool,
+}
+
+impl Cursor {
+    /// A cursor that is owed what the lane gets from now on.
+    pub fn at_end(lane: &mut Lane, is_subscriber: bool) -> Self {
+        lane.subscribers = lane.subscribers.wrapping_add(is_subscriber.into());
+        Self {
+            settled: SeqSet::below(lane.end),
+            out: SeqSet::default(),
+            deliveries: BTreeMap::new(),
+            overtaken: BTreeMap::new(),
+            scanned: lane.end,
+            not_pending: lane.live,
+            outcomes: lane.removed.negated(),
+            is_subscriber,
+        }
+    }
+
+    /// Owed and unacknowledged, including what is in flight.
+    pub fn pending(&self, lane: &Lane) -> Tally {
+        (lane.live - self.not_pending).sane()
+    }
+
+    pub fn outcomes(&self, lane: &Lane) -> Outcomes {
+        lane.removed + self.outcomes
+    }
+
+    /// How often the message was delivered and came back.
+    pub fn deliveries(&self, seq: Seq) -> u32 {
+        self.deliveries.get(&seq).copied().unwrap_or(0)
+    }
+
+    /// The lowest seq from `from` on that is pending and still in the lane.
+    pub fn next_owed(&self, lane: &Lane, mut from: Seq) -> Option<Seq> {
+        while from < lane.end {
+            let unsettled = self.settled.next_absent(from);
+            from = lane.gone.next_absent(unsettled);
+            if from == unsettled && from < lane.end {
+                return Some(from);
+            }
+        }
+        None
+    }
+
+    /// Like [`Self::next_owed`], but passing over what is in flight.
+    pub fn next_waiting(&self, lane: &Lane, mut from: Seq) -> Option<Seq> {
+        loop {
+            let owed = self.next_owed(lane, from)?;
+            from = self.out.next_absent(owed);
+            if from == owed {
+                return Some(owed);
+            }
+        }
+    }
+
+    pub fn is_owed(&self, lane: &Lane, seq: Seq) -> bool {
+        seq < lane.end && !self.settled.contains(seq) && !lane.gone.contains(seq)
+    }
+
+    pub fn is_waiting(&self, lane: &Lane, seq: Seq) -> bool {
+        self.is_owed(lane, seq) && !self.out.contains(seq)
+    }
+
+    pub(super) fn dispatch(&mut self, lane: &Lane, mut seqs: Range<Seq>) {
+        while let Some(owed) = self.first_owed(lane, seqs.clone()) {
+            seqs.start = owed.end;
+            self.out.insert(owed);
+        }
+    }
+
+    pub(super) fn take_back(&mut self, lane: &mut Lane, seqs: Range<Seq>, seen: bool) {
+        if seen {
+            for seq in self.out.ranges(seqs.clone()).flat_map(each_seq) {
+                let deliveries = self.deliveries.entry(seq).or_default();
+                *deliveries = deliveries.saturating_add(1);
+            }
+        }
+        self.out.remove(seqs.clone());
+        while let Some((seq, (bytes, cause))) = pop_first_in(&mut self.overtaken, &seqs) {
+            self.deliveries.remove(&seq);
+            self.count(lane, Tally::one(bytes), cause);
+        }
+    }
+
+    pub(super) fn settle(&mut self, lane: &mut Lane, extent: Extent, cause: Cause) {
+        let seqs = extent.seqs();
+        let (mut messages, mut rest) = (0, seqs.clone());
+        while let Some(owed) = self.first_owed(lane, rest.clone()) {
+            messages += owed.end.0 - owed.start.0;
+            rest.start = owed.end;
+            self.settled.insert(owed);
+        }
+        while pop_first_in(&mut self.overtaken, &seqs).is_some() {
+            messages += 1;
+        }
+        while pop_first_in(&mut self.deliveries, &seqs).is_some() {}
+        self.out.remove(seqs);
+        self.count(lane, extent.share(messages), cause);
+        let first_owed = self.next_owed(lane, Seq(0)).unwrap_or(lane.end);
+        self.settled.insert(Seq(0)..first_owed);
+    }
+
+    pub(super) fn revive(&mut self, lane: &Lane, extent: Extent) {
+        let (mut messages, mut rest) = (0, extent.seqs());
+        while let Some(live) = lane.gone.first_absent(rest.clone()) {
+            messages += self.settled.count(live.clone());
+            rest.start = live.end;
+            self.settled.remove(live);
+        }
+        self.not_pending -= extent.share(messages);
+        self.scanned = self.scanned.min(extent.first);
+    }
+
+    /// Whether all of `seqs` that are in the lane simply wait here.
+    pub(super) fn is_untouched(&self, seqs: &Range<Seq>) -> bool {
+        self.settled
+            .next_present(seqs.start)
+            .is_none_or(|seq| seq >= seqs.end)
+            && self.out.is_empty()
+            && self.deliveries.is_empty()
+    }
+
+    /// The lane has removed `extent`, which counts as `cause` for every cursor. Takes that back
+    /// for the messages that were not waiting here, and returns how many those were.
+    pub(super) fn exempt(&mut self, extent: Extent, cause: Cause) -> u64 {
+        let seqs = extent.seqs();
+        let mut exempt = self.settled.count(seqs.clone());
+        for seq in self.out.ranges(seqs.clone()).flat_map(each_seq) {
+            self.overtaken.insert(seq, (extent.share(1).bytes, cause));
+            exempt += 1;
+        }
+        while pop_first_in(&mut self.deliveries, &seqs).is_some() {}
+        self.not_pending -= extent.share(exempt);
+        self.outcomes.count(cause, exempt.wrapping_neg());
+        exempt
+    }
+
+    fn first_owed(&self, lane: &Lane, mut seqs: Range<Seq>) -> Option<Range<Seq>> {
+        loop {
+            let unsettled = self.settled.first_absent(seqs.clone())?;
+            seqs.start = unsettled.end;
+            if let Some(owed) = lane.gone.first_absent(unsettled) {
+                return Some(owed);
+            }
+        }
+    }
+
+    fn count(&mut self, lane: &mut Lane, settled: Tally, cause: Cause) {
+        self.not_pending += settled;
+        self.outcomes.count(cause, settled.messages);
+        if self.is_subscriber {
+            lane.outcomes.count(cause, settled.messages);
+        }
+    }
+}
+
+fn each_seq(seqs: Range<Seq>) -> impl Iterator<Item = Seq> {
+    (seqs.start.0..seqs.end.0).map(Seq)
+}
+
+fn pop_first_in<V>(map: &mut BTreeMap<Seq, V>, seqs: &Range<Seq>) -> Option<(Seq, V)> {
+    let seq = *map.range(seqs.clone()).next()?.0;
+    map.remove_entry(&seq)
+}
