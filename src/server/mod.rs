@@ -67,7 +67,7 @@ impl Server {
     /// The store could not be opened, or a write or flush failed. Nothing has been confirmed to a
     /// client that was not stored.
     pub fn run(self) -> io::Result<()> {
-        let broker = Broker::open(self.config.data.as_deref(), wall_clock())?;
+        let broker = Broker::open(&self.config, wall_clock())?;
         for address in &self.client_addresses {
             log::info!("listening for clients on {address}");
         }

@@ -1,0 +1,307 @@
+//! Opening and closing consumers, and attaching them to their destinations.
+
+use std::collections::BTreeSet;
+
+use super::consumer::Browse;
+use super::{Consumer, Filter, Local};
+use crate::auth::Right;
+use crate::broker::destinations::{checked_parts, is_open_ended, virtual_topic_of};
+use crate::broker::limits::check_count;
+use crate::broker::{
+    Broker, ConnectionId, ConsumerId, ConsumerSpec, Patience, Refusal, RefusalKind, Seen, Span, Tag,
+};
+use crate::message::address::is_pattern;
+use crate::message::{Address, Timestamp};
+use crate::store::{CursorId, DestinationId, Seq, SubscriptionId};
+
+/// A wildcard subscription has one for each topic that it covers.
+const MAX_CURSORS: usize = 4_000_000;
+
+impl Broker {
+    pub fn consume(
+        &mut self,
+        connection: ConnectionId,
+        mut spec: ConsumerSpec,
+        now: Timestamp,
+    ) -> Result<ConsumerId, Refusal> {
+        let client = self.connections.logged_in(connection)?;
+        let identity = client.identity.clone();
+        let configured = client
+            .login
+            .client_id
+            .as_ref()
+            .map(|id| self.config.client_policy(id).sharable);
+        spec.sharable = spec.sharable.or(configured);
+        spec.selector = spec.selector.filter(|text| !text.trim().is_empty());
+        check_count(
+            self.consumers.by_id.len(),
+            self.config.limits.max_consumers,
+            "consumers",
+        )?;
+        for part in checked_parts(spec.address.borrowed(), &identity, Right::Subscribe)? {
+            if let Some(topic) = virtual_topic_of(part) {
+                identity.require(Right::Subscribe, topic)?;
+            }
+            if spec.browser && part.kind.is_topic() {
+                return Err(RefusalKind::InvalidDestination
+                    .because(format!("only a queue can be browsed, not {part}")));
+            }
+            if let Some(id) = self.destinations.find(part) {
+                self.require_ownership(connection, id)?;
+            }
+        }
+        let mut consumer = Consumer::new(
+            ConsumerId(self.consumers.last_id + 1),
+            connection,
+            identity,
+            spec.clone(),
+        );
+        if let Some(name) = &spec.durable_name {
+            consumer.subscription = Some(self.open_durable(connection, &spec, name, now)?);
+            self.owe_flush(connection);
+        } else {
+            let local = spec
+                .no_local
+                .then_some(Local::Connection(consumer.identity.digest));
+            consumer.filter = Filter::new(spec.selector.as_deref(), spec.converts_text, local)?;
+        }
+        let destinations = self.covered_destinations(spec.address.borrowed())?;
+        Ok(self.add_consumer(Box::new(consumer), &destinations, now))
+    }
+
+    pub fn close_consumer(&mut self, id: ConsumerId, seen: Seen, now: Timestamp) {
+        let Some(mut consumer) = self.consumers.by_id.remove(&id) else {
+            return;
+        };
+        self.consumers.open_ended.remove(&id);
+        self.consumers.plain.behind.remove(&id);
+        self.consumers.set_pull(&mut consumer, None);
+        self.consumers.release_followers(&mut consumer);
+        if let Some(connection) = self.connections.get_mut(consumer.connection) {
+            connection.consumers.remove(&id);
+        }
+        let mut subscriptions = Vec::from_iter(consumer.subscription);
+        for destination in &consumer.destinations {
+            if let Some(destination) = self.destinations.get_mut(*destination) {
+                destination.consumers.remove(&id);
+                destination.plain.remove(&id);
+                subscriptions.extend(destination.queue);
+            }
+        }
+        for subscription in subscriptions {
+            if self.consumers.leave(subscription, &consumer) {
+                self.reread(subscription);
+            }
+        }
+        let mut held = Vec::new();
+        consumer.release(Span::through(Tag(u64::MAX)), &mut held);
+        self.give_back(&held, seen);
+        match consumer.subscription {
+            Some(transient) if !consumer.is_durable() => self.remove_subscription(transient),
+            Some(durable) if !self.consumers.is_read(durable) => self.go_offline(durable, now),
+            _ => {}
+        }
+    }
+
+    pub fn set_prefetch(&mut self, id: ConsumerId, prefetch: u32) {
+        if let Some(consumer) = self.consumers.by_id.get_mut(&id) {
+            consumer.spec.prefetch = prefetch;
+            self.consumers.wake(id);
+        }
+    }
+
+    /// Asks for one message. It replaces a pull that is still waiting.
+    pub fn pull(&mut self, id: ConsumerId, patience: Patience, now: Timestamp) {
+        let Some(mut consumer) = self.consumers.by_id.remove(&id) else {
+            return;
+        };
+        let deadline = match patience {
+            Patience::Forever => Timestamp::NEVER,
+            Patience::For(duration) => now.after(duration),
+        };
+        self.consumers.set_pull(&mut consumer, Some(deadline));
+        self.consumers.by_id.insert(id, consumer);
+        self.consumers.wake(id);
+    }
+
+    /// A connection that had no room has some again.
+    pub fn resume_output(&mut self, connection: ConnectionId) {
+        for id in self
+            .connections
+            .get_mut(connection)
+            .into_iter()
+            .flat_map(|found| found.blocked.drain(..))
+        {
+            if let Some(consumer) = self.consumers.by_id.get_mut(&id) {
+                consumer.is_blocked = false;
+                self.consumers.wake(id);
+            }
+        }
+    }
+
+    /// The destinations that an address names, created if need be, or matches.
+    pub(in crate::broker) fn covered_destinations(
+        &mut self,
+        address: Address<&str>,
+    ) -> Result<Vec<DestinationId>, Refusal> {
+        for part in address.parts().filter(|part| !is_pattern(part.name)) {
+            self.resolve(part)?;
+        }
+        let covered: BTreeSet<_> = address
+            .parts()
+            .flat_map(|part| self.destinations.matching(part))
+            .collect();
+        Ok(covered.into_iter().collect())
+    }
+
+    pub(in crate::broker) fn check_room_for_cursors(&self, more: usize) -> Result<(), Refusal> {
+        check_count(
+            self.store.state().cursors.len() + more,
+            MAX_CURSORS,
+            "pairs of a subscription and a topic",
+        )
+    }
+
+    /// Stops or restarts dispatch, according to whether the subscription is paused or being rewound.
+    pub(in crate::broker) fn update_halt(&mut self, subscription: SubscriptionId) {
+        let is_paused = self
+            .durable(subscription)
+            .is_some_and(|durable| durable.paused);
+        if let Some(rivals) = self.consumers.rivals.get_mut(&subscription) {
+            let was_halted = rivals.is_halted;
+            rivals.is_halted = is_paused || self.chores.is_rewinding(subscription);
+            if was_halted && !rivals.is_halted {
+                self.reread(subscription);
+            }
+        }
+    }
+
+    /// Makes the subscription's consumers look at all that waits, from the start.
+    pub(in crate::broker) fn reread(&mut self, subscription: SubscriptionId) {
+        for cursor in self.store.state().cursors_of(subscription) {
+            self.consumers.rewind(cursor, Seq(0));
+        }
+    }
+
+    pub(in crate::broker) fn attach_covering_consumers(
+        &mut self,
+        destination: DestinationId,
+        address: Address<&str>,
+    ) {
+        let consumers = self
+            .consumers
+            .open_ended
+            .iter()
+            .filter_map(|id| self.consumers.get(*id));
+        let covering = consumers.filter(|consumer| {
+            !address.kind.is_temporary() && consumer.spec.address.borrowed().covers(address)
+        });
+        for id in covering.map(|consumer| consumer.id).collect::<Vec<_>>() {
+            if let Some(mut consumer) = self.consumers.by_id.remove(&id) {
+                self.attach(&mut consumer, destination);
+                self.consumers.by_id.insert(id, consumer);
+            }
+        }
+    }
+
+    pub(in crate::broker) fn detach_consumers(&mut self, destination: DestinationId) {
+        for id in self
+            .destinations
+            .get(destination)
+            .into_iter()
+            .flat_map(|found| &found.consumers)
+        {
+            if let Some(consumer) = self.consumers.by_id.get_mut(id) {
+                consumer.destinations.remove(&destination);
+                consumer
+                    .reader
+                    .forget(|cursor| cursor.lane.destination() == destination);
+            }
+        }
+    }
+
+    fn add_consumer(
+        &mut self,
+        mut consumer: Box<Consumer>,
+        destinations: &[DestinationId],
+        now: Timestamp,
+    ) -> ConsumerId {
+        let id = consumer.id;
+        self.consumers.last_id = id.0;
+        consumer.browse = consumer
+            .spec
+            .browser
+            .then(|| Browse::Through(self.store.state().counters.last_stamp));
+        if is_open_ended(consumer.spec.address.borrowed()) {
+            self.consumers.open_ended.insert(id);
+        }
+        if let Some(connection) = self.connections.get_mut(consumer.connection) {
+            connection.consumers.insert(id);
+        }
+        for destination in destinations {
+            self.attach(&mut consumer, *destination);
+        }
+        if let Some(durable) = consumer.subscription {
+            self.consumers.join(durable, &consumer);
+            self.store
+                .state()
+                .cursors_of(durable)
+                .for_each(|cursor| consumer.reader.stir(cursor));
+            self.store.note(durable, |notes| notes.offline_since = None);
+            self.update_halt(durable);
+        }
+        let retains = |id: &DestinationId| {
+            self.destinations
+                .get(*id)
+                .is_some_and(|topic| topic.retention.is_some())
+        };
+        let looks_back =
+            consumer.spec.retroactive && !consumer.is_durable() && destinations.iter().any(retains);
+        self.consumers.by_id.insert(id, consumer);
+        self.consumers.wake(id);
+        if looks_back {
+            self.fall_behind(id, now);
+            if let Some(transient) = self
+                .consumers
+                .get(id)
+                .and_then(|consumer| consumer.subscription)
+            {
+                self.start_rewind(transient, Timestamp(0));
+            }
+        }
+        id
+    }
+
+    fn attach(&mut self, consumer: &mut Consumer, id: DestinationId) {
+        let Some(destination) = self.destinations.get_mut(id) else {
+            return;
+        };
+        // A wildcard over queues must not be a way round the rights on a virtual topic.
+        let source = virtual_topic_of(destination.address.borrowed());
+        if source.is_some_and(|topic| !consumer.identity.may(Right::Subscribe, topic)) {
+            return;
+        }
+        consumer.destinations.insert(id);
+        destination.consumers.insert(consumer.id);
+        if let Some(subscription) = destination.queue {
+            for (lane, _) in self.store.state().lanes_of(id) {
+                consumer.reader.stir(CursorId { lane, subscription });
+            }
+            if !consumer.spec.browser {
+                self.consumers.join(subscription, consumer);
+            }
+        } else if !consumer.is_durable() {
+            destination.plain.insert(consumer.id);
+        }
+    }
+}
+
+impl super::Consumers {
+    pub(super) fn set_pull(&mut self, consumer: &mut Consumer, deadline: Option<Timestamp>) {
+        if let Some(earlier) = std::mem::replace(&mut consumer.pull, deadline) {
+            self.pull_deadlines.remove(&(earlier, consumer.id));
+        }
+        self.pull_deadlines
+            .extend(deadline.map(|deadline| (deadline, consumer.id)));
+    }
+}

@@ -1,0 +1,170 @@
+//! Who gets a message when several consumers read one subscription: exclusive consumers, consumer
+//! priorities and message groups. Otherwise they take turns.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Consumer, Consumers};
+use crate::broker::ConsumerId;
+use crate::message::Message;
+use crate::store::{CursorId, Seq, SubscriptionId};
+
+/// Groups are told apart by a hash of this many bits, which bounds their memory. Two that collide
+/// share a consumer, and keep their order all the same.
+const GROUP_BITS: u32 = 20;
+
+pub type GroupKey = (SubscriptionId, u32);
+
+type Rank = (Reverse<i8>, ConsumerId);
+
+#[derive(Default)]
+pub struct Rivals {
+    ranked: BTreeSet<Rank>,
+    /// The first of these gets everything.
+    exclusive: BTreeSet<Rank>,
+    groups: BTreeMap<u32, ConsumerId>,
+    /// The subscription is paused, or being rewound.
+    pub is_halted: bool,
+}
+
+impl Rivals {
+    pub fn consumers(&self) -> impl Iterator<Item = ConsumerId> {
+        self.ranked.iter().map(|(_, id)| *id)
+    }
+}
+
+fn rank(consumer: &Consumer) -> Rank {
+    (Reverse(consumer.spec.priority), consumer.id)
+}
+
+pub enum Turn {
+    Alone,
+    Shared,
+    /// The consumer is stirred when that may have changed.
+    NotNow,
+}
+
+pub enum Group {
+    None,
+    Own(GroupKey),
+    Unclaimed(GroupKey),
+    Foreign,
+}
+
+impl Consumers {
+    pub(super) fn join(&mut self, subscription: SubscriptionId, consumer: &Consumer) {
+        let rivals = self.rivals.entry(subscription).or_default();
+        rivals.ranked.insert(rank(consumer));
+        if consumer.spec.exclusive {
+            rivals.exclusive.insert(rank(consumer));
+        }
+        self.missed.suspect(subscription);
+    }
+
+    /// Returns whether the others may now get messages that they had to leave.
+    pub(super) fn leave(&mut self, subscription: SubscriptionId, consumer: &Consumer) -> bool {
+        let Some(rivals) = self.rivals.get_mut(&subscription) else {
+            return false;
+        };
+        rivals.ranked.remove(&rank(consumer));
+        let mut held_others_up = rivals.exclusive.remove(&rank(consumer));
+        for (_, group) in consumer
+            .groups
+            .range((subscription, 0)..=(subscription, u32::MAX))
+        {
+            held_others_up |= rivals.groups.remove(group).is_some();
+        }
+        if rivals.ranked.is_empty() {
+            self.forget(subscription);
+        }
+        held_others_up
+    }
+
+    /// Whether the consumer, which is being served, may take the message at `seq` now.
+    pub(super) fn turn_of(&mut self, consumer: &Consumer, cursor: CursorId, seq: Seq) -> Turn {
+        let Some(rivals) = self
+            .rivals
+            .get(&cursor.subscription)
+            .filter(|rivals| !rivals.is_halted)
+        else {
+            return Turn::NotNow;
+        };
+        if let Some((_, owner)) = rivals.exclusive.first() {
+            return if *owner == consumer.id {
+                Turn::Alone
+            } else {
+                Turn::NotNow
+            };
+        }
+        if rivals.ranked.len() == 1 {
+            return Turn::Alone;
+        }
+        let higher = rivals
+            .ranked
+            .range(..(Reverse(consumer.spec.priority), ConsumerId(0)));
+        let leader = higher.filter_map(|(_, id)| self.get(*id)).find(|rival| {
+            rival.has_credit() && !rival.is_blocked && !rival.reader.has_passed(cursor, seq)
+        });
+        let Some(leader) = leader.map(|leader| leader.id) else {
+            return Turn::Shared;
+        };
+        self.stir(leader, cursor);
+        if let Some(leader) = self.by_id.get_mut(&leader) {
+            leader.followers.insert((consumer.id, cursor));
+        }
+        Turn::NotNow
+    }
+
+    pub(super) fn release_followers(&mut self, leader: &mut Consumer) {
+        while let Some((follower, cursor)) = leader.followers.pop_first() {
+            self.stir(follower, cursor);
+        }
+    }
+
+    pub(super) fn group_of(
+        &self,
+        consumer: &Consumer,
+        subscription: SubscriptionId,
+        message: &Message<'_>,
+    ) -> Group {
+        let Some(name) = message.group_id else {
+            return Group::None;
+        };
+        let group = crc32fast::hash(name.as_bytes()) >> (u32::BITS - GROUP_BITS);
+        match self
+            .rivals
+            .get(&subscription)
+            .and_then(|rivals| rivals.groups.get(&group))
+        {
+            None => Group::Unclaimed((subscription, group)),
+            Some(owner) if *owner == consumer.id => Group::Own((subscription, group)),
+            Some(_) => Group::Foreign,
+        }
+    }
+
+    pub(super) fn claim_group(
+        &mut self,
+        consumer: &mut Consumer,
+        key @ (subscription, group): GroupKey,
+    ) {
+        if let Some(rivals) = self.rivals.get_mut(&subscription) {
+            rivals.groups.insert(group, consumer.id);
+            consumer.groups.insert(key);
+        }
+    }
+
+    /// The message at `seq` was its group's last. The others may have passed over later ones.
+    pub(super) fn close_group(
+        &mut self,
+        consumer: &mut Consumer,
+        key: GroupKey,
+        cursor: CursorId,
+        seq: Seq,
+    ) {
+        consumer.groups.remove(&key);
+        if let Some(rivals) = self.rivals.get_mut(&key.0) {
+            rivals.groups.remove(&key.1);
+        }
+        self.rewind(cursor, seq);
+    }
+}

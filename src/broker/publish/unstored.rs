@@ -1,0 +1,56 @@
+//! Counts the messages that go by without being stored, and logs the sums once a second.
+
+use std::time::Duration;
+
+use crate::broker::Broker;
+use crate::broker::upkeep::{Budget, Chore};
+use crate::message::Timestamp;
+use crate::store::{Cause, DestinationId, Need, Outcomes};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// More than one destination's record takes.
+const RECORD_BOUND: usize = 128;
+
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    pub published: u64,
+    pub outcomes: Outcomes,
+}
+
+impl Broker {
+    pub(super) fn count_unstored_message(&mut self, id: DestinationId) {
+        self.unstored(id).published += 1;
+    }
+
+    pub(in crate::broker) fn count_unstored_outcome(&mut self, id: DestinationId, cause: Cause) {
+        self.unstored(id).outcomes.count(cause, 1);
+    }
+
+    pub(in crate::broker) fn log_unstored_counts(&mut self) {
+        self.log_counts(&mut Budget::of(usize::MAX), Timestamp(0));
+    }
+
+    /// They are not worth any of the reserve, so on a full disk they stay in memory.
+    pub(in crate::broker) fn log_counts(&mut self, budget: &mut Budget, now: Timestamp) {
+        while !budget.is_spent() && !self.publishing.unstored.is_empty() {
+            if !self.store.make_room(RECORD_BOUND, Need::NewData) {
+                return self.chores.by(Chore::LogCounts, now.after(INTERVAL));
+            }
+            if let Some((id, counts)) = self.publishing.unstored.pop_first() {
+                self.store
+                    .count_unstored(id, counts.published, counts.outcomes);
+            }
+            budget.spend(1);
+        }
+        if !self.publishing.unstored.is_empty() {
+            self.chores.soon(Chore::LogCounts);
+        }
+    }
+
+    fn unstored(&mut self, id: DestinationId) -> &mut Counts {
+        if self.publishing.unstored.is_empty() {
+            self.chores.within(Chore::LogCounts, INTERVAL);
+        }
+        self.publishing.unstored.entry(id).or_default()
+    }
+}

@@ -1,0 +1,324 @@
+//! Discards the oldest messages: of a backlog over its limit, of what a topic retains, of the store.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::time::Duration;
+
+use super::{Budget, Chore};
+use crate::broker::Broker;
+use crate::broker::publish::overflow::{Cap, least};
+use crate::config::Overflow;
+use crate::message::Timestamp;
+use crate::store::{
+    Cause, Change, CursorId, DestinationId, Extent, LaneId, Seq, Stamp, Stored, SubscriptionId,
+    Tally,
+};
+
+/// Retention by time is this exact, so that a busy topic is not trimmed for every message.
+const RETENTION_PRECISION: Duration = Duration::from_millis(100);
+
+impl Broker {
+    /// Call when a backlog or a limit has changed by anything but a publish.
+    pub(in crate::broker) fn reconsider_limits(&mut self, id: DestinationId) {
+        if let Some(destination) = self.destinations.get_mut(id) {
+            destination.headroom = Tally::default();
+            self.request_trim(id);
+        }
+    }
+
+    /// Call when a backlog in the destination may have grown past a limit.
+    pub(in crate::broker) fn request_trim(&mut self, id: DestinationId) {
+        let retains = self
+            .destinations
+            .get(id)
+            .is_some_and(|destination| destination.retention.is_some());
+        if retains
+            || self.cap_of(id, Overflow::DiscardOldest).is_some()
+            || self.has_self_limited(id)
+        {
+            self.chores.trims.requested.insert(id);
+            self.chores.soon(Chore::Trim);
+        }
+    }
+
+    fn has_self_limited(&self, id: DestinationId) -> bool {
+        let cursor = |subscription: &SubscriptionId| CursorId {
+            lane: id.main_lane(),
+            subscription: *subscription,
+        };
+        self.chores.self_limited.iter().any(|subscription| {
+            self.store
+                .state()
+                .cursors
+                .get(&cursor(subscription))
+                .is_some()
+        })
+    }
+
+    pub(super) fn trim(&mut self, budget: &mut Budget, now: Timestamp) {
+        let chores = &mut self.chores;
+        let overdue = chores
+            .retention_deadlines
+            .extract_if(.., |_, deadline| *deadline <= now);
+        chores.trims.requested.extend(overdue.map(|(id, _)| id));
+        chores.trims.start_round();
+        while let Some(id) = self.chores.trims.round.first().copied() {
+            if !self.trim_destination(id, budget, now) {
+                return self.chores.soon(Chore::Trim);
+            }
+            self.chores.trims.finish_destination();
+        }
+        let chores = &mut self.chores;
+        let next = chores
+            .retention_deadlines
+            .values()
+            .copied()
+            .min()
+            .unwrap_or(Timestamp::NEVER);
+        chores.by(
+            Chore::Trim,
+            if chores.trims.requested.is_empty() {
+                next
+            } else {
+                now
+            },
+        );
+    }
+
+    /// Returns whether every subscription of the destination has had its visit.
+    fn trim_destination(&mut self, id: DestinationId, budget: &mut Budget, now: Timestamp) -> bool {
+        let Some(destination) = self.destinations.get(id) else {
+            return true;
+        };
+        let (retention, cap) = (
+            destination.retention,
+            self.cap_of(id, Overflow::DiscardOldest),
+        );
+        // Without a limit for all, only the few that have one of their own need a visit.
+        let next = |broker: &Self, from| match cap {
+            Some(_) => broker.store.state().subscribers(id, from).next(),
+            None => broker
+                .chores
+                .self_limited
+                .range(from..)
+                .next()
+                .copied()
+                .into_iter()
+                .chain(retention.filter(|kept| *kept >= from))
+                .min(),
+        };
+        let starts_here = self.chores.trims.from == SubscriptionId(0);
+        let mut headroom = cap
+            .and_then(|cap| cap.room(Tally::default()))
+            .filter(|_| starts_here && retention.is_none());
+        while let Some(subscription) = next(self, self.chores.trims.from) {
+            budget.spend(1);
+            let is_done = if Some(subscription) == retention {
+                self.trim_retained(subscription, id, budget, now)
+            } else {
+                let room = self.trim_backlog(subscription, id, cap, budget);
+                headroom = headroom.zip(room).map(|(so_far, room)| least(so_far, room));
+                room.is_some()
+            };
+            if !is_done {
+                self.chores.trims.requested.insert(id);
+            }
+            self.chores.trims.from = SubscriptionId(subscription.0 + 1);
+            if budget.is_spent() {
+                return false;
+            }
+        }
+        if let (Some(destination), Some(headroom)) = (self.destinations.get_mut(id), headroom) {
+            destination.headroom = headroom;
+        }
+        true
+    }
+
+    /// The limit is on what waits: what a consumer holds cannot be taken from it. Returns the room
+    /// that is left, or `None` if the budget ran out first.
+    fn trim_backlog(
+        &mut self,
+        subscription: SubscriptionId,
+        id: DestinationId,
+        cap: Option<Cap>,
+        budget: &mut Budget,
+    ) -> Option<Tally> {
+        let own = self
+            .consumers
+            .readers(subscription)
+            .find(|_| self.chores.self_limited.contains(&subscription));
+        let own = own.and_then(|consumer| consumer.spec.max_pending);
+        let messages = own
+            .into_iter()
+            .chain(cap.and_then(|cap| cap.messages))
+            .min();
+        let cap = Cap {
+            messages,
+            bytes: cap.and_then(|cap| cap.bytes),
+        };
+        if cap.room(self.waiting(subscription, id)).is_none()
+            && !self.scan_destination(subscription, id, budget)
+        {
+            return None;
+        }
+        loop {
+            if let Some(room) = cap.room(self.waiting(subscription, id)) {
+                return Some(room);
+            }
+            if budget.is_spent() {
+                return None;
+            }
+            budget.spend(1);
+            let Some((cursor, oldest)) = self.oldest_waiting(subscription, id) else {
+                return Some(Tally::default());
+            };
+            self.store.move_cursor(
+                cursor,
+                Change::Settled(Cause::Dropped),
+                oldest.entry.extent(),
+            );
+            self.notice_loss(subscription);
+        }
+    }
+
+    /// Returns whether it got as far as it should.
+    fn trim_retained(
+        &mut self,
+        retention: SubscriptionId,
+        id: DestinationId,
+        budget: &mut Budget,
+        now: Timestamp,
+    ) -> bool {
+        let Some(policy) = self.destinations.get(id).map(|topic| topic.policy) else {
+            return true;
+        };
+        while let Some((cursor, oldest)) = self.oldest_waiting(retention, id) {
+            let too_old_at = policy.retain_for.map_or(Timestamp::NEVER, |time| {
+                oldest.entry.stamp.time().after(time)
+            });
+            let is_too_much = policy
+                .retain_bytes
+                .is_some_and(|most| self.store.state().pending_in(retention, id).bytes > most);
+            if too_old_at > now && !is_too_much {
+                self.chores
+                    .retention_deadlines
+                    .insert(id, too_old_at.max(now.after(RETENTION_PRECISION)));
+                break;
+            }
+            if budget.is_spent() {
+                return false;
+            }
+            budget.spend(1);
+            self.store.move_cursor(
+                cursor,
+                Change::Settled(Cause::Filtered),
+                oldest.entry.extent(),
+            );
+        }
+        true
+    }
+
+    /// The bytes in flight are taken to be in proportion to the messages.
+    fn waiting(&self, subscription: SubscriptionId, id: DestinationId) -> Tally {
+        let state = self.store.state();
+        let pending = state.pending_in(subscription, id);
+        let cursors = state
+            .lanes_of(id)
+            .filter_map(|(lane, _)| state.cursors.get(&CursorId { lane, subscription }));
+        let in_flight = cursors.map(|cursor| cursor.out.len()).sum();
+        Extent {
+            first: Seq(0),
+            tally: pending,
+        }
+        .share(pending.messages.saturating_sub(in_flight))
+    }
+
+    pub(in crate::broker) fn oldest_waiting(
+        &mut self,
+        subscription: SubscriptionId,
+        id: DestinationId,
+    ) -> Option<(CursorId, Stored)> {
+        let state = self.store.state();
+        let heads = state.lanes_of(id).filter_map(|(lane, row)| {
+            let cursor = CursorId { lane, subscription };
+            Some((
+                cursor,
+                state.cursors.get(&cursor)?.next_waiting(row, Seq(0))?,
+            ))
+        });
+        let heads: Vec<_> = heads.collect();
+        let located = heads
+            .into_iter()
+            .filter_map(|(cursor, seq)| Some((cursor, self.store.locate(cursor.lane, seq)?)));
+        located.min_by_key(|(_, stored)| stored.entry.stamp)
+    }
+
+    /// Takes the oldest published messages from every subscription, until the store is within its limit.
+    pub(super) fn trim_store(&mut self, budget: &mut Budget, _now: Timestamp) {
+        let Some(cap) = self.store_cap(Overflow::DiscardOldest) else {
+            return;
+        };
+        let is_over = |broker: &Self| cap.room(broker.store.state().live()).is_none();
+        // What has been consumed goes first.
+        if is_over(self) && !self.store.sweep_now() {
+            return self.chores.soon(Chore::TrimStore);
+        }
+        let mut heads = if is_over(self) {
+            self.oldest_heads(budget)
+        } else {
+            return;
+        };
+        let has_candidates = !heads.is_empty();
+        while is_over(self)
+            && let Some(Reverse((_, lane, seq, end))) = heads.pop()
+        {
+            if let Some(stored) = self.store.locate(lane, seq) {
+                self.store
+                    .remove(lane, Cause::Dropped, &[stored.entry.extent()]);
+                self.notice_losses(lane.destination());
+            }
+            heads.extend(self.head_of(lane, seq.next(), end));
+            budget.spend(2);
+            if budget.is_spent() {
+                break;
+            }
+        }
+        if has_candidates && is_over(self) {
+            self.chores.soon(Chore::TrimStore);
+        }
+    }
+
+    /// The first live message of each run in the oldest segment that has any that were published.
+    fn oldest_heads(&mut self, budget: &mut Budget) -> BinaryHeap<Head> {
+        let placement = &self.store.state().placement;
+        let published_runs = |(segment, _): (&_, _)| {
+            let runs = placement
+                .runs_in(*segment)
+                .filter(|(id, _)| self.destinations.get(id.lane.destination()).is_some());
+            Some(runs.collect::<Vec<_>>()).filter(|runs| !runs.is_empty())
+        };
+        let runs = placement
+            .segments
+            .iter()
+            .find_map(published_runs)
+            .unwrap_or_default();
+        budget.spend(runs.len().min(256));
+        runs.into_iter()
+            .filter_map(|(id, run)| self.head_of(id.lane, id.first, run.end))
+            .collect()
+    }
+
+    fn head_of(&mut self, lane: LaneId, from: Seq, end: Seq) -> Option<Head> {
+        let seq = Some(self.store.state().lanes.get(&lane)?.gone.next_absent(from))
+            .filter(|seq| *seq < end)?;
+        Some(Reverse((
+            self.store.locate(lane, seq)?.entry.stamp,
+            lane,
+            seq,
+            end,
+        )))
+    }
+}
+
+/// A run's first live message: its stamp, lane and seq, and the run's end.
+type Head = Reverse<(Stamp, LaneId, Seq, Seq)>;
