@@ -24,6 +24,11 @@ pub trait Task: Send {
 pub fn answer(request: &Request<'_>, broker: &mut Broker) -> Answer {
     Answer::Ready(match (request.path, request.method) {
         ("/healthz", "GET") => health(&broker.problems()),
+        ("/api/v1/openapi.json", "GET") => Response::new(
+            Status::OK,
+            "application/json",
+            include_bytes!("openapi.json"),
+        ),
         ("/healthz", _) => Response::error(Status::METHOD_NOT_ALLOWED, "use GET or HEAD")
             .with_header("Allow", "GET, HEAD"),
         _ => Response::error(Status::NOT_FOUND, "there is nothing at this path"),
