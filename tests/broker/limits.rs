@@ -1,0 +1,144 @@
+//! Limits on backlogs, and what subscribers are told of them.
+
+use restante::broker::{ConsumerSpec, MISSED_PROPERTY, RefusalKind, Seen, TransactionId};
+use restante::message::{Address, Value};
+use restante::store::Cause;
+
+use crate::scenario::{Story, durable_spec, text, texts};
+
+const DISCARDING: &str = "[topic.t]\nmax_messages = 2\noverflow = \"discard_oldest\"";
+
+fn refusal_of(story: &mut Story, topic: &str, body: &str) -> Option<RefusalKind> {
+    story
+        .try_publish(Address::topic(topic), &text(body))
+        .err()
+        .map(|refusal| refusal.kind)
+}
+
+#[test]
+fn a_full_subscriber_refuses_publishers_until_it_has_taken_something() {
+    let mut story = Story::new("[topic.t]\nmax_messages = 2");
+    story.register("away", durable_spec("t", 10));
+    story.publish("t", &["1", "2"]);
+    assert_eq!(refusal_of(&mut story, "t", "3"), Some(RefusalKind::NoRoom));
+    assert_eq!(
+        texts(&story.drain("away", durable_spec("t", 10))),
+        ["1", "2"]
+    );
+    assert_eq!(refusal_of(&mut story, "t", "3"), None);
+}
+
+#[test]
+fn a_limit_on_bytes_is_never_passed() {
+    let mut story = Story::new("[topic.t]\nmax_bytes = \"10KB\"");
+    story.register("away", durable_spec("t", 10));
+    let body = "x".repeat(1000);
+    let taken = (0..20)
+        .take_while(|_| refusal_of(&mut story, "t", &body).is_none())
+        .count();
+    assert_eq!(taken, 9);
+}
+
+#[test]
+fn messages_that_a_selector_keeps_out_do_not_fill_its_subscription() {
+    let mut story = Story::new("[topic.t]\nmax_messages = 2");
+    story.register(
+        "picky",
+        ConsumerSpec {
+            selector: Some("JMSPriority = 9".into()),
+            ..durable_spec("t", 10)
+        },
+    );
+    assert!((0..10).all(|_| refusal_of(&mut story, "t", "").is_none()));
+}
+
+#[test]
+fn a_transaction_cannot_carry_more_than_the_limit_lets_in() {
+    let mut story = Story::new("[topic.t]\nmax_messages = 2");
+    story.register("away", durable_spec("t", 10));
+    let (publisher, now, id) = (story.publisher, story.now, TransactionId::Local(1));
+    story.broker.begin(publisher, &id).unwrap();
+    let taken = [0; 3].map(|_| {
+        story
+            .broker
+            .publish(publisher, Address::topic("t"), &text(""), Some(&id), now)
+            .is_ok()
+    });
+    assert_eq!(taken, [true, true, false]);
+}
+
+#[test]
+fn discarding_hits_only_the_subscriber_that_is_behind() {
+    let mut story = Story::new(DISCARDING);
+    story.register("away", durable_spec("t", 10));
+    let (_, present) = story.consume("present", durable_spec("t", 10));
+    story.publish("t", &["1", "2", "3", "4", "5"]);
+    assert_eq!(texts(&story.take(present)), ["1", "2", "3", "4", "5"]);
+
+    let mut story = story.restart();
+    let away = story.durable("away").unwrap();
+    assert_eq!(
+        story.broker.store().state().outcomes(away)[Cause::Dropped],
+        3
+    );
+    let received = story.drain("away", durable_spec("t", 10));
+    assert_eq!(texts(&received), ["4", "5"]);
+    let told: Vec<_> = received
+        .iter()
+        .map(|received| received.property(MISSED_PROPERTY))
+        .collect();
+    assert_eq!(told, [Some(Value::Long(3)), None]);
+}
+
+#[test]
+fn a_subscriber_is_told_of_a_gap_until_it_acknowledges_the_telling() {
+    let mut story = Story::new(DISCARDING);
+    story.register("away", durable_spec("t", 10));
+    story.publish("t", &["1", "2", "3"]);
+    for is_acknowledged in [false, true] {
+        let (connection, consumer) = story.consume("away", durable_spec("t", 1));
+        story.pass(0);
+        let first = story.take(consumer).remove(0);
+        assert_eq!(first.property(MISSED_PROPERTY), Some(Value::Long(1)));
+        if is_acknowledged {
+            story.ack(&first, None);
+        }
+        story.leave(connection, Seen::All);
+    }
+    let rest = story.restart().drain("away", durable_spec("t", 10));
+    assert_eq!(
+        (texts(&rest), rest[0].property(MISSED_PROPERTY)),
+        (vec!["3"], None)
+    );
+}
+
+#[test]
+fn a_full_store_refuses_publishers_until_anything_is_consumed() {
+    let mut story = Story::new("[store]\nmax_messages = 3");
+    story.register("away", durable_spec("t,u", 10));
+    story.publish("t", &["1", "2"]);
+    story.publish("u", &["3"]);
+    assert_eq!(refusal_of(&mut story, "u", "4"), Some(RefusalKind::NoRoom));
+    assert_eq!(refusal_of(&mut story, "unread", "4"), None);
+    story.drain("away", durable_spec("t,u", 10));
+    assert_eq!(refusal_of(&mut story, "u", "4"), None);
+}
+
+#[test]
+fn a_full_store_can_discard_its_oldest_whatever_their_topic() {
+    let mut story = Story::new("[store]\nmax_messages = 3\noverflow = \"discard_oldest\"");
+    story.register("away", durable_spec(">", 10));
+    for (topic, body) in [
+        ("u", "1"),
+        ("t", "2"),
+        ("u", "3"),
+        ("t", "4"),
+        ("t", "5"),
+        ("u", "6"),
+    ] {
+        story.publish(topic, &[body]);
+    }
+    let received = story.drain("away", durable_spec(">", 10));
+    assert_eq!(texts(&received), ["4", "5", "6"]);
+    assert_eq!(received[0].property(MISSED_PROPERTY), Some(Value::Long(3)));
+}
