@@ -9,6 +9,8 @@ mod consumers;
 mod dialect;
 mod producers;
 mod replays;
+#[cfg(test)]
+mod tests;
 mod transactions;
 
 use std::time::Duration;
