@@ -2,7 +2,11 @@
 
 mod expiry;
 mod limits;
+mod model;
 mod plain;
+#[path = "../support/random.rs"]
+mod random;
+mod random_walk;
 mod retention;
 mod rivals;
 #[path = "../scenario/mod.rs"]

@@ -1,0 +1,455 @@
+//! Random publishes, subscribes, acks, transactions, expiries, disconnects and restarts. After
+//! each step, every delivery and every pending count has to be the model's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use restante::broker::{
+    ConnectionId, ConsumerId, ConsumerSpec, Seen, Span, Tag, TransactionId, Verdict, Vote,
+    dead_letters,
+};
+use restante::message::{Address, Message, Properties, Timestamp, Value, Xid};
+
+use crate::model::{Backlog, Letter, Model, Place};
+use crate::random::Random;
+use crate::scenario::{Story, durable_spec, properties, text};
+
+const DURABLES: usize = 3;
+const QUEUES: [&str; 2] = ["q", dead_letters::QUEUE];
+const CLIENTS: u64 = (DURABLES + QUEUES.len()) as u64;
+
+/// Time moves a little at each step, and now and then to the next multiple of this. Messages
+/// expire just before such a multiple, so that a pass for them is over before the next step.
+const EPOCH: u64 = 1_000_000;
+
+struct Client {
+    connection: ConnectionId,
+    consumer: ConsumerId,
+    prefetch: usize,
+    /// By the model's number for each delivery that this consumer has had.
+    tags: BTreeMap<u64, Tag>,
+    transaction: Option<Transaction>,
+}
+
+struct Transaction {
+    number: u64,
+    id: TransactionId,
+    letters: Vec<Letter>,
+}
+
+struct Walk {
+    story: Story,
+    random: Random,
+    model: Model,
+    clients: BTreeMap<usize, Client>,
+    prepared: Vec<Transaction>,
+    names: u64,
+}
+
+#[test]
+fn the_broker_agrees_with_the_model_at_every_step() {
+    let mut random = Random::seeded();
+    let mut deliveries = 0;
+    for _ in 0..10 {
+        let mut walk = Walk::new(random);
+        for _ in 0..500 {
+            walk = walk.step();
+            walk.compare();
+        }
+        deliveries += walk.model.deliveries;
+        random = walk.random;
+    }
+    assert!(
+        deliveries > 500,
+        "only {deliveries} deliveries were compared"
+    );
+}
+
+impl Walk {
+    fn new(random: Random) -> Self {
+        let mut model = Model::default();
+        for (client, name) in (DURABLES..).zip(QUEUES) {
+            let address = Address::queue(name.into());
+            model.backlogs.insert(
+                client,
+                Backlog {
+                    address,
+                    is_selective: false,
+                    owed: Vec::new(),
+                },
+            );
+        }
+        Self {
+            story: Story::new(""),
+            random,
+            model,
+            clients: BTreeMap::new(),
+            prepared: Vec::new(),
+            names: 0,
+        }
+    }
+
+    fn step(mut self) -> Self {
+        let client = self.random.below(CLIENTS) as usize;
+        match self.random.below(100) {
+            0..2 => return self.restart(),
+            2..5 => {
+                let rest = self.next_epoch() - self.story.now.0;
+                self.story.pass(rest);
+            }
+            5..8 => self.resolve_prepared(),
+            8..40 => self.publish(client),
+            _ if !self.clients.contains_key(&client) => self.subscribe(client),
+            40..47 => self.disconnect(client),
+            47..60 => self.begin_or_end(client),
+            _ => self.acknowledge(client),
+        }
+        self
+    }
+
+    fn compare(&mut self) {
+        // An expired message that is committed or returned now waits for the next pass.
+        self.story.pass(600);
+        self.model.expire(self.story.now);
+        for (index, client) in &mut self.clients {
+            let (expected, received) = (
+                self.model.dispatch(*index, client.prefetch),
+                self.story.take(client.consumer),
+            );
+            let got = received.iter().map(|got| {
+                (
+                    got.text().trim().parse().unwrap(),
+                    &got.destination,
+                    got.redeliveries,
+                )
+            });
+            let wanted = expected
+                .iter()
+                .map(|owed| (owed.letter.name, &owed.letter.to, owed.deliveries));
+            assert_eq!(
+                got.collect::<Vec<_>>(),
+                wanted.collect::<Vec<_>>(),
+                "deliveries to client {index}"
+            );
+            for (owed, got) in expected.iter().zip(received) {
+                client
+                    .tags
+                    .extend(delivery_of(owed.place).map(|delivery| (delivery, got.tag)));
+            }
+        }
+        for client in 0..DURABLES {
+            let durable = self.story.durable(&client.to_string());
+            let pending = durable.map(|id| self.story.broker.store().state().pending(id).messages);
+            let owed = self
+                .model
+                .backlogs
+                .get(&client)
+                .map(|backlog| backlog.owed.len() as u64);
+            assert_eq!(pending, owed, "pending for client {client}");
+        }
+    }
+
+    fn next_epoch(&self) -> u64 {
+        (self.story.now.0 + 1).next_multiple_of(EPOCH)
+    }
+
+    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+        choices[self.random.below(choices.len() as u64) as usize]
+    }
+
+    fn publish(&mut self, client: usize) {
+        self.names += 1;
+        let to = self.pick(&[
+            Address::topic("t.a"),
+            Address::topic("t.b"),
+            Address::topic("t.c"),
+            Address::queue("q"),
+        ]);
+
+        let expires = (self.random.below(4) == 0).then(|| Timestamp(self.next_epoch() - 2000));
+        let letter = Letter {
+            name: self.names,
+            to: to.owned(),
+            is_chosen: self.random.below(2) == 0,
+            expires: expires.unwrap_or(Timestamp::NEVER),
+        };
+        let padding = if self.random.below(40) == 0 {
+            600_000
+        } else {
+            self.pick(&[0, 900])
+        };
+        let body = format!("{}{}", letter.name, " ".repeat(padding));
+        let properties = properties(&[("chosen", Value::Bool(letter.is_chosen))]);
+        let message = Message {
+            persistent: self.random.below(2) == 0,
+            expires,
+            properties: Properties(&properties),
+            ..text(&body)
+        };
+        let now = self.story.now;
+        if let Some(Client {
+            connection,
+            transaction: Some(transaction),
+            ..
+        }) = self.clients.get_mut(&client)
+        {
+            self.story
+                .broker
+                .publish(*connection, to, &message, Some(&transaction.id), now)
+                .unwrap();
+            transaction.letters.push(letter);
+        } else {
+            self.story.try_publish(to, &message).unwrap();
+            self.model.publish(&letter);
+        }
+    }
+
+    fn subscribe(&mut self, client: usize) {
+        let prefetch = self.pick(&[1, 3, 20]);
+        let spec =
+            if client < DURABLES {
+                if !self.model.backlogs.contains_key(&client) || self.random.below(6) == 0 {
+                    let (address, is_selective) = (
+                        Address::topic(self.pick(&["t.a", "t.*", "t.a,t.c"]).into()),
+                        self.random.below(2) == 0,
+                    );
+                    if self.model.backlogs.get(&client).is_none_or(|old| {
+                        (&old.address, old.is_selective) != (&address, is_selective)
+                    }) {
+                        self.model.backlogs.insert(
+                            client,
+                            Backlog {
+                                address,
+                                is_selective,
+                                owed: Vec::new(),
+                            },
+                        );
+                    }
+                }
+                let backlog = &self.model.backlogs[&client];
+                ConsumerSpec {
+                    selector: backlog.is_selective.then(|| "chosen".into()),
+                    ..durable_spec(&backlog.address.name, prefetch)
+                }
+            } else {
+                ConsumerSpec::new(self.model.backlogs[&client].address.clone(), prefetch)
+            };
+        let (connection, consumer) = self.story.consume(&client.to_string(), spec);
+        self.clients.insert(
+            client,
+            Client {
+                connection,
+                consumer,
+                prefetch: prefetch as usize,
+                tags: BTreeMap::new(),
+                transaction: None,
+            },
+        );
+    }
+
+    fn disconnect(&mut self, index: usize) {
+        let tags: Vec<_> = self.clients[&index]
+            .tags
+            .iter()
+            .map(|(delivery, tag)| (*delivery, Seen::Through(*tag)))
+            .collect();
+        let (seen_through, seen) = self.pick(
+            &[
+                &[(0, Seen::Nothing), (u64::MAX, Seen::All)],
+                &tags[tags.len().saturating_sub(3)..],
+            ]
+            .concat(),
+        );
+        let connection = self.forget(index, seen_through);
+        self.story.leave(connection, seen);
+        if index < DURABLES && self.random.below(8) == 0 {
+            let (connection, now) = (self.story.connect(&index.to_string()), self.story.now);
+            self.story
+                .broker
+                .unsubscribe(connection, "durable", now)
+                .unwrap();
+            self.model.backlogs.remove(&index);
+            self.story.leave(connection, seen);
+        }
+    }
+
+    /// The model's side of a connection's end.
+    fn forget(&mut self, index: usize, seen_through: u64) -> ConnectionId {
+        let client = self.clients.remove(&index).unwrap();
+        if let Some(transaction) = client.transaction {
+            self.model.roll_back_acks(transaction.number, |_| false);
+        }
+        self.model.close(index, seen_through);
+        client.connection
+    }
+
+    fn restart(mut self) -> Self {
+        while let Some(index) = self.clients.keys().next().copied() {
+            self.forget(index, u64::MAX);
+        }
+        let story = self.story.restart();
+        let recovered: BTreeSet<_> = story
+            .broker
+            .recover(story.publisher)
+            .into_iter()
+            .map(TransactionId::Xa)
+            .collect();
+        assert_eq!(
+            recovered,
+            self.prepared
+                .iter()
+                .map(|prepared| prepared.id.clone())
+                .collect()
+        );
+        Self { story, ..self }
+    }
+
+    fn acknowledge(&mut self, index: usize) {
+        let owed = &self.model.backlogs[&index].owed;
+        let held: Vec<u64> = owed
+            .iter()
+            .filter_map(|owed| delivery_of(owed.place))
+            .collect();
+        if held.is_empty() {
+            return;
+        }
+        let (last, is_cumulative) = (self.pick(&held), self.random.below(3) == 0);
+        let verdict = self.pick(&[
+            Verdict::Consumed,
+            Verdict::Consumed,
+            Verdict::Consumed,
+            Verdict::Received,
+            Verdict::Poison { cause: "" },
+        ]);
+        let is_cumulative = is_cumulative && verdict == Verdict::Consumed;
+        let (client, now) = (&self.clients[&index], self.story.now);
+        let span = if is_cumulative {
+            Span::through(client.tags[&last])
+        } else {
+            Span::one(client.tags[&last])
+        };
+        let transaction = client.transaction.as_ref();
+        self.story
+            .broker
+            .acknowledge(
+                client.consumer,
+                span,
+                verdict,
+                transaction.map(|open| &open.id),
+                now,
+            )
+            .unwrap();
+
+        let mut poisoned = None;
+        self.model
+            .backlogs
+            .get_mut(&index)
+            .unwrap()
+            .owed
+            .retain_mut(|owed| {
+                let Some(delivery) = delivery_of(owed.place)
+                    .filter(|delivery| *delivery == last || is_cumulative && *delivery < last)
+                else {
+                    return true;
+                };
+                owed.place = match (verdict, transaction) {
+                    (Verdict::Received, _) => Place::Received(delivery),
+                    (Verdict::Consumed, Some(open)) => Place::Acknowledged {
+                        delivery,
+                        transaction: open.number,
+                    },
+                    _ => {
+                        poisoned = (verdict != Verdict::Consumed).then(|| owed.letter.clone());
+                        return false;
+                    }
+                };
+                true
+            });
+        let graveyard = Address::queue(dead_letters::QUEUE.to_owned());
+        if let Some(letter) =
+            poisoned.filter(|letter| letter.to != graveyard && letter.expires > now)
+        {
+            self.model.publish(&Letter {
+                to: graveyard,
+                expires: Timestamp::NEVER,
+                ..letter
+            });
+        }
+    }
+
+    fn begin_or_end(&mut self, index: usize) {
+        let (choice, now) = (self.random.below(2), self.story.now);
+        let client = self.clients.get_mut(&index).unwrap();
+        let connection = client.connection;
+        match client.transaction.take() {
+            None => {
+                self.names += 1;
+                let xid = Xid {
+                    format: 1,
+                    global: self.names.to_be_bytes().into(),
+                    branch: Vec::new(),
+                };
+                let id = if choice == 0 {
+                    TransactionId::Xa(xid)
+                } else {
+                    TransactionId::Local(self.names)
+                };
+                self.story.broker.begin(connection, &id).unwrap();
+                client.transaction = Some(Transaction {
+                    number: self.names,
+                    id,
+                    letters: Vec::new(),
+                });
+            }
+            Some(
+                open @ Transaction {
+                    id: TransactionId::Xa(_),
+                    ..
+                },
+            ) if choice == 0 => {
+                if self.story.broker.prepare(connection, &open.id, now) == Ok(Vote::Prepared) {
+                    self.prepared.push(open);
+                }
+            }
+            Some(open) => self.end(connection, open),
+        }
+    }
+
+    fn resolve_prepared(&mut self) {
+        if let Some(transaction) = self.prepared.pop() {
+            self.end(self.story.publisher, transaction);
+        }
+    }
+
+    fn end(&mut self, connection: ConnectionId, transaction: Transaction) {
+        let now = self.story.now;
+        if self.random.below(3) == 0 {
+            self.story
+                .broker
+                .rollback(connection, &transaction.id, now)
+                .unwrap();
+            let is_open = |delivery| {
+                self.clients
+                    .values()
+                    .any(|client| client.tags.contains_key(&delivery))
+            };
+            return self.model.roll_back_acks(transaction.number, is_open);
+        }
+        let _finishes_in_this_step = self
+            .story
+            .broker
+            .commit(connection, &transaction.id, now)
+            .unwrap();
+        self.model.commit_acks(transaction.number);
+        transaction
+            .letters
+            .iter()
+            .for_each(|letter| self.model.publish(letter));
+    }
+}
+
+fn delivery_of(place: Place) -> Option<u64> {
+    match place {
+        Place::Prefetched(delivery) | Place::Received(delivery) => Some(delivery),
+        Place::Waiting | Place::Acknowledged { .. } => None,
+    }
+}
