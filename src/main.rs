@@ -1,5 +1,5 @@
 //! The `restante` command.
 
 fn main() -> std::process::ExitCode {
-    restante::cli::run(std::env::args_os().skip(1))
+    restante::cli::RESTANTE.run(std::env::args_os().skip(1))
 }

@@ -27,6 +27,19 @@ const COMMANDS: &[Command] = &[
     hash_password::COMMAND,
 ];
 
+pub const RESTANTE: Program = Program {
+    name: "restante",
+    summary: env!("CARGO_PKG_DESCRIPTION"),
+    commands: COMMANDS,
+};
+
+/// A binary, and its subcommands.
+pub struct Program {
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub commands: &'static [Command],
+}
+
 /// One subcommand. `--help`, error messages and exit codes are seen to for it.
 pub struct Command {
     pub name: &'static str,
@@ -38,22 +51,6 @@ pub struct Command {
     pub description: &'static str,
     pub declare_options: fn(&mut Options),
     pub run: fn(&Matches) -> Result<(), Failure>,
-}
-
-/// Runs the command that `arguments` name. They do not include the program's own name.
-pub fn run(mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
-    let Some(first) = arguments.next() else {
-        eprint!("{}", overview());
-        return ExitCode::from(failure::USAGE_CODE);
-    };
-    let (program, outcome) = match find(&first) {
-        Some(command) => (command.program(), command.invoke(arguments)),
-        None => (
-            "restante".to_owned(),
-            run_builtin(&first.to_string_lossy(), arguments.next()),
-        ),
-    };
-    outcome.map_or_else(|failure| failure.report(&program), |()| ExitCode::SUCCESS)
 }
 
 /// The value of the option `name`, if it was given.
@@ -79,39 +76,65 @@ pub fn print(text: impl Display) -> Result<(), Failure> {
         .map_err(Failure::from_output)
 }
 
-fn find(name: &OsString) -> Option<&'static Command> {
-    COMMANDS.iter().find(|command| name == command.name)
-}
+impl Program {
+    /// Runs the command that `arguments` name. They do not include the program's own name.
+    pub fn run(&self, mut arguments: impl Iterator<Item = OsString>) -> ExitCode {
+        let Some(first) = arguments.next() else {
+            eprint!("{}", self.overview());
+            return ExitCode::from(failure::USAGE_CODE);
+        };
+        let (title, outcome) = match self.find(&first) {
+            Some(command) => (command.title(self), command.invoke(self, arguments)),
+            None => (
+                self.name.to_owned(),
+                self.run_builtin(&first.to_string_lossy(), arguments.next()),
+            ),
+        };
+        outcome.map_or_else(|failure| failure.report(&title), |()| ExitCode::SUCCESS)
+    }
 
-fn run_builtin(name: &str, operand: Option<OsString>) -> Result<(), Failure> {
-    match name {
-        "-V" | "--version" => print(format_args!("restante {}\n", env!("CARGO_PKG_VERSION"))),
-        "-h" | "--help" | "help" => match operand.as_ref().and_then(find) {
-            Some(command) => print(command.help()),
-            None => print(overview()),
-        },
-        _ => Err(Failure::Usage(format!("unknown command {name:?}"))),
+    fn find(&self, name: &OsString) -> Option<&'static Command> {
+        self.commands.iter().find(|command| name == command.name)
+    }
+
+    fn run_builtin(&self, name: &str, operand: Option<OsString>) -> Result<(), Failure> {
+        match name {
+            "-V" | "--version" => print(format_args!(
+                "{} {}\n",
+                self.name,
+                env!("CARGO_PKG_VERSION")
+            )),
+            "-h" | "--help" | "help" => match operand.and_then(|name| self.find(&name)) {
+                Some(command) => print(command.help(self)),
+                None => print(self.overview()),
+            },
+            _ => Err(Failure::Usage(format!("unknown command {name:?}"))),
+        }
+    }
+
+    fn overview(&self) -> String {
+        let Self {
+            name,
+            summary,
+            commands,
+        } = self;
+        let commands: String = commands
+            .iter()
+            .map(|command| format!("    {:<16}{}\n", command.name, command.summary))
+            .collect();
+        format!(
+            "{summary}.\n\n\
+             Usage: {name} COMMAND [OPTIONS]\n       {name} --version\n\n\
+             Commands:\n{commands}\n\
+             `{name} COMMAND --help` describes a command.\n\
+             Exit codes: 0 success, 1 failure, 2 a mistake on the command line.\n"
+        )
     }
 }
 
-fn overview() -> String {
-    let commands: String = COMMANDS
-        .iter()
-        .map(|command| format!("    {:<16}{}\n", command.name, command.summary))
-        .collect();
-    format!(
-        "{}.\n\n\
-         Usage: restante COMMAND [OPTIONS]\n       restante --version\n\n\
-         Commands:\n{commands}\n\
-         `restante COMMAND --help` describes a command.\n\
-         Exit codes: 0 success, 1 failure, 2 a mistake on the command line.\n",
-        env!("CARGO_PKG_DESCRIPTION")
-    )
-}
-
 impl Command {
-    fn program(&self) -> String {
-        format!("restante {}", self.name)
+    fn title(&self, program: &Program) -> String {
+        format!("{} {}", program.name, self.name)
     }
 
     fn options(&self) -> Options {
@@ -121,16 +144,20 @@ impl Command {
         options
     }
 
-    fn help(&self) -> String {
-        let usage = format!("Usage: {} [OPTIONS] {}", self.program(), self.operands);
+    fn help(&self, program: &Program) -> String {
+        let usage = format!("Usage: {} [OPTIONS] {}", self.title(program), self.operands);
         let brief = format!("{}\n\n{}", usage.trim_end(), self.description.trim_end());
         self.options().usage(&brief)
     }
 
-    fn invoke(&self, arguments: impl Iterator<Item = OsString>) -> Result<(), Failure> {
+    fn invoke(
+        &self,
+        program: &Program,
+        arguments: impl Iterator<Item = OsString>,
+    ) -> Result<(), Failure> {
         let matches = self.options().parse(arguments)?;
         if matches.opt_present("help") {
-            return print(self.help());
+            return print(self.help(program));
         }
         match matches.free.first() {
             Some(operand) if self.operands.is_empty() => {

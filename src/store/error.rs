@@ -1,5 +1,6 @@
 //! What can go wrong in the store.
 
+use std::ops::Range;
 use std::{fmt, io};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,13 +65,23 @@ pub enum Effect {
     NothingLost(&'static str),
     /// This many bytes of records cannot be read; 0 where the file ends too soon.
     Records { bytes: u64 },
-    /// A message, named for the operator, cannot be read.
+    /// Messages, named for the operator, cannot be read.
     Message(String),
     /// A segment that the store does not list. It is left alone.
     Stray,
 }
 
 impl Damage {
+    pub fn to_records(file: String, gap: &Range<usize>) -> Self {
+        Self {
+            file,
+            offset: gap.start as u64,
+            effect: Effect::Records {
+                bytes: gap.len() as u64,
+            },
+        }
+    }
+
     pub fn needs_attention(&self) -> bool {
         !matches!(self.effect, Effect::NothingLost(_))
     }
@@ -98,7 +109,7 @@ impl fmt::Display for Damage {
             Effect::Message(name) => {
                 write!(
                     formatter,
-                    "{file} is damaged at offset {offset}: {name} is lost"
+                    "{file} is damaged at offset {offset}: lost {name}"
                 )
             }
             Effect::Stray => write!(

@@ -169,7 +169,7 @@ impl Store {
         }
         let name = segment.and_then(|segment| self.name_of(segment));
         let file = name.map_or_else(|| "the log".into(), SegmentName::file);
-        let effect = Effect::Message(self.state.describe(lane, extent.first));
+        let effect = Effect::Message(self.state.describe(lane, &extent.seqs()));
         self.report(Damage {
             file,
             offset: offset.into(),

@@ -13,7 +13,7 @@ use super::replay::{FIRST_SEGMENT, Inventory, Replay, Replayed};
 use super::shelf::open_segment;
 use super::space::{Geometry, Need, Space};
 use super::upkeep::Chores;
-use super::{SegmentId, Store};
+use super::{LaneId, SegmentId, Store};
 
 impl Store {
     /// Recovers the store on `disk`, or starts one if there is none.
@@ -58,6 +58,11 @@ impl Store {
             records_replayed: records,
         };
         damage.into_iter().for_each(|damage| store.report(damage));
+        for (lane, seqs) in std::mem::take(&mut store.state.gaps) {
+            if lane != LaneId::CATALOG {
+                log::error!("lost to that damage: {}", store.state.describe(lane, &seqs));
+            }
+        }
         store.tidy(&inventory)?;
         fill_reserve(&mut store.space)?;
         store.replace_missing_indexes(&inventory)?;

@@ -2,16 +2,18 @@
 //! It changes nothing on the disk.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 
 use super::checkpoint::read_checkpoint;
 use super::disk::Disk;
 use super::error::{Damage, Effect, Result, StoreError};
-use super::format::frame::{Found, Frame, Scan};
+use super::format::frame::{Frame, Scan};
 use super::format::header::{FileKind, HEADER_LEN};
 use super::format::index::HeapIndex;
-use super::format::names::{DRAFT_SUFFIX, FileName, Origin, SegmentName, checkpoint_file};
+use super::format::names::{
+    DRAFT_SUFFIX, FileName, Origin, SegmentName, UNFINISHED_REPAIR, checkpoint_file,
+};
 use super::format::record::Record;
+use super::format::segment::{ALL_FLUSHED, Reading};
 use super::shelf::{missing, open_segment};
 use super::state::{State, Unfit};
 use super::{Position, SegmentId};
@@ -42,6 +44,9 @@ impl Inventory {
                 {
                     inventory.drafts.push(name);
                 }
+                None if name == UNFINISHED_REPAIR => {
+                    return Err(needs_repair(disk, "a repair was interrupted".into()));
+                }
                 None => {}
             }
         }
@@ -62,29 +67,6 @@ impl Inventory {
             .range(from..)
             .copied()
             .filter(|name| name.origin == Origin::Log)
-    }
-}
-
-/// What bytes that hold no record are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum GapKind {
-    /// Never flushed, so never confirmed: a write that power loss tore, or room never used.
-    /// The log ends here, and intact records beyond must not come back.
-    Tail,
-    /// Flushed once. The log goes on after it.
-    Damage,
-    /// Damage that runs on into the tail.
-    DamagedTail,
-}
-
-impl GapKind {
-    /// `flushed` is the highest offset that anything on the disk shows to have been flushed.
-    pub fn of(gap: &Range<usize>, flushed: usize) -> Self {
-        match (gap.start < flushed, gap.end <= flushed) {
-            (false, _) => Self::Tail,
-            (true, true) => Self::Damage,
-            (true, false) => Self::DamagedTail,
-        }
     }
 }
 
@@ -204,37 +186,38 @@ impl Replay {
             .checkpoint
             .filter(|position| position.segment == name.id);
         let reflected = checkpoint.map_or(HEADER_LEN, |position| position.offset as usize);
-        let flushed = if is_followed { usize::MAX } else { reflected };
-        let progress = Replayed {
-            name,
-            end: HEADER_LEN,
+        let mut index = HeapIndex::default();
+        let flushed = if is_followed { ALL_FLUSHED } else { reflected };
+        let Reading {
+            end,
             flushed,
-        };
-        let mut reader = SegmentReader {
-            replay: self,
-            progress,
-            reflected,
-            index: HeapIndex::default(),
-        };
-        let ending = reader.read(file.bytes()).map_err(|Unfit(fault)| {
-            needs_repair(
-                disk,
-                format!(
-                    "{fault}, in {} after offset {}",
-                    name.file(),
-                    reader.progress.end
-                ),
-            )
+            is_sealed,
+            damage,
+        } = Reading::of(file.bytes(), name.salt, flushed, |frame| {
+            let at = Position {
+                segment: name.id,
+                offset: frame.head.offset as u32,
+            };
+            // What the checkpoint reflects only needs indexing.
+            self.take_in(&frame, at, frame.head.offset >= reflected, &mut index)
+                .map_err(|Unfit(fault)| {
+                    needs_repair(
+                        disk,
+                        format!("{fault}, in {} at offset {}", name.file(), at.offset),
+                    )
+                })
         })?;
-        let SegmentReader {
-            progress, index, ..
-        } = reader;
+        self.damage.extend(
+            damage
+                .iter()
+                .map(|gap| Damage::to_records(name.file(), gap)),
+        );
 
-        let goes_on = is_followed || ending == Ending::Sealed;
+        let goes_on = is_followed || is_sealed;
         self.state
             .placement
-            .list(name, goes_on.then_some(progress.end as u32));
-        self.segments.push(progress);
+            .list(name, goes_on.then_some(end as u32));
+        self.segments.push(Replayed { name, end, flushed });
         if !goes_on || !self.inventory.indexes.contains(&name) {
             self.indexes.insert(name.id, index);
         }
@@ -250,6 +233,23 @@ impl Replay {
                 Ok(None)
             }
         }
+    }
+
+    fn take_in(
+        &mut self,
+        frame: &Frame<'_>,
+        at: Position,
+        is_new: bool,
+        index: &mut HeapIndex,
+    ) -> std::result::Result<(), Unfit> {
+        let (record, _) =
+            Record::decode(frame.body).ok_or(Unfit("a record is of no known kind"))?;
+        index.extend(record.entry(frame));
+        if is_new {
+            self.state.apply(&record, at, frame.size())?;
+            self.records += 1;
+        }
+        Ok(())
     }
 
     fn has_records_from(&self, disk: &mut dyn Disk, id: SegmentId) -> Result<bool> {
@@ -270,100 +270,5 @@ fn needs_repair(disk: &dyn Disk, problem: String) -> StoreError {
     StoreError::NeedsRepair {
         directory: disk.location(),
         problem,
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Ending {
-    Sealed,
-    Open,
-}
-
-struct SegmentReader<'a> {
-    replay: &'a mut Replay,
-    progress: Replayed,
-    /// The records below this are in the checkpoint, and only need indexing.
-    reflected: usize,
-    index: HeapIndex,
-}
-
-impl SegmentReader<'_> {
-    fn read(&mut self, file: &[u8]) -> std::result::Result<Ending, Unfit> {
-        let mut scan = Scan::new(file, self.progress.name.salt);
-        let (mut group, mut has_looked_ahead) = (Vec::new(), false);
-        let mut last_gap = file.len()..file.len();
-        while let Some(found) = scan.next() {
-            match found {
-                Found::Frame(frame) => {
-                    self.progress.flushed = self.progress.flushed.max(frame.head.flushed);
-                    group.push(frame);
-                    if !frame.head.continues && self.apply(&mut group)? == Ending::Sealed {
-                        return Ok(Ending::Sealed);
-                    }
-                }
-                Found::Gap(gap) => {
-                    if !std::mem::replace(&mut has_looked_ahead, true) {
-                        let marks = scan.clone().frames().map(|frame| frame.head.flushed);
-                        self.progress.flushed = marks.fold(self.progress.flushed, usize::max);
-                    }
-                    if gap.end == file.len()
-                        || GapKind::of(&gap, self.progress.flushed) != GapKind::Damage
-                    {
-                        last_gap = gap;
-                        break;
-                    }
-                    self.report(gap);
-                }
-            }
-        }
-        if GapKind::of(&last_gap, self.progress.flushed) != GapKind::Tail {
-            // A group ends before any flush, so what is left of this one was confirmed.
-            self.apply(&mut group)?;
-            self.report(last_gap.start..last_gap.end.min(self.progress.flushed));
-        }
-        Ok(Ending::Open)
-    }
-
-    fn apply(&mut self, group: &mut Vec<Frame<'_>>) -> std::result::Result<Ending, Unfit> {
-        for frame in group.drain(..) {
-            let (record, _) =
-                Record::decode(frame.body).ok_or(Unfit("a record is of no known kind"))?;
-            self.index.extend(record.entry(&frame));
-            if frame.head.offset >= self.reflected {
-                let at = Position {
-                    segment: self.progress.name.id,
-                    offset: frame.head.offset as u32,
-                };
-                self.replay.state.apply(&record, at, frame.size())?;
-                self.replay.records += 1;
-            }
-            self.progress.end = frame.end();
-            if record == Record::Sealed {
-                return Ok(Ending::Sealed);
-            }
-        }
-        Ok(Ending::Open)
-    }
-
-    fn report(&mut self, gap: Range<usize>) {
-        self.replay.damage.push(Damage {
-            file: self.progress.name.file(),
-            offset: gap.start as u64,
-            effect: Effect::Records {
-                bytes: gap.len() as u64,
-            },
-        });
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_gap_is_damage_exactly_where_it_was_once_flushed() {
-        assert_eq!(GapKind::of(&(100..150), 100), GapKind::Tail);
-        assert_eq!(GapKind::of(&(100..150), 101), GapKind::DamagedTail);
-        assert_eq!(GapKind::of(&(100..150), 150), GapKind::Damage);
     }
 }

@@ -77,7 +77,8 @@ impl Space {
     }
 
     pub fn allow_for_checkpoint(&mut self, size: usize) {
-        self.reserve_target = self.geometry.reserve() + size;
+        let step = self.geometry.step();
+        self.reserve_target = self.geometry.reserve() + size / step * step;
     }
 
     pub fn wants_refill(&self) -> bool {
@@ -91,11 +92,16 @@ impl Space {
             Some(reserve) => reserve,
             None => self.reserve.insert(self.disk.create(RESERVE)?),
         };
-        reserve.resize(length + step)?;
+        let is_probe = length >= self.reserve_target;
+        reserve.resize(if is_probe {
+            length + step
+        } else {
+            self.reserve_target.min(length + step)
+        })?;
         if length < HEADER_LEN {
             reserve.write(0, &FileKind::Reserve.header(0))?;
         }
-        if length >= self.reserve_target {
+        if is_probe {
             reserve.resize(self.reserve_target)?;
             self.is_full = false;
         }

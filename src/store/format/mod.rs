@@ -9,6 +9,7 @@ pub mod header;
 pub mod index;
 pub mod names;
 pub mod record;
+pub mod segment;
 
 use serde::Serialize;
 

@@ -7,6 +7,9 @@ use crate::store::{Position, SegmentId};
 /// Preallocated room that a full disk cannot take away.
 pub const RESERVE: &str = "reserve";
 
+/// A directory that exists while a repair replaces the files. Meanwhile they are no store.
+pub const UNFINISHED_REPAIR: &str = "unfinished-repair";
+
 /// Ends the name of a file that is still being written, and means nothing after a crash.
 pub const DRAFT_SUFFIX: &str = ".tmp";
 

@@ -12,7 +12,7 @@ use crate::store::{
 };
 
 /// More messages than any damage can hide between two records of a lane.
-const WIDEST_GAP: u64 = 1 << 28;
+const WIDEST_GAP: u64 = 1 << 34;
 /// Leaves room in a lane id for the priority.
 const HIGHEST_ID: u64 = 1 << 56;
 
@@ -160,7 +160,7 @@ impl State {
             return Ok(());
         };
         let gap = Extent::new(lane.end..end, 0);
-        if gap.tally.messages > WIDEST_GAP {
+        if gap.tally.messages > WIDEST_GAP && lane.live.messages > 0 {
             return Err(Unfit("a sequence number is far ahead of its lane"));
         }
         lane.end = end;
@@ -168,11 +168,12 @@ impl State {
         if id != LaneId::CATALOG {
             self.live += gap.tally;
         }
+        self.gaps.push((id, gap.seqs()));
         self.remove(id, Cause::Lost, &[gap]);
         Ok(())
     }
 
-    fn remove(&mut self, id: LaneId, cause: Cause, extents: &[Extent]) {
+    pub(super) fn remove(&mut self, id: LaneId, cause: Cause, extents: &[Extent]) {
         let Some(lane) = self.lanes.get_mut(&id) else {
             return;
         };

@@ -182,6 +182,21 @@ impl Cursor {
         exempt
     }
 
+    /// `measure` gives the lane's live messages within a range.
+    pub(super) fn recount(&mut self, measure: impl Fn(Range<Seq>) -> Tally) {
+        let settled: Tally = self.settled.ranges(Seq(0)..Seq::MAX).map(measure).sum();
+        self.not_pending = settled
+            - self
+                .overtaken
+                .values()
+                .map(|(bytes, _)| Tally::one(*bytes))
+                .sum();
+    }
+
+    pub(super) fn forget_outcomes(&mut self) {
+        self.outcomes = Outcomes::default();
+    }
+
     fn first_owed(&self, lane: &Lane, mut seqs: Range<Seq>) -> Option<Range<Seq>> {
         loop {
             let unsettled = self.settled.first_absent(seqs.clone())?;

@@ -7,6 +7,7 @@ mod apply;
 mod cursor;
 mod placement;
 mod producers;
+mod salvage;
 mod seq_set;
 mod table;
 
@@ -61,6 +62,8 @@ pub struct State {
     pub cursors: Table<CursorId, Cursor>,
     pub placement: Placement,
     pub producers: Producers,
+    /// The messages that later records speak of, and whose own records were never applied.
+    pub gaps: Vec<(LaneId, Range<Seq>)>,
     /// The keys of `cursors`, the other way round.
     attachments: BTreeSet<(SubscriptionId, LaneId)>,
     /// The sum of `live` over the lanes that hold messages.
@@ -193,16 +196,24 @@ impl State {
     }
 
     /// For messages to an operator.
-    pub fn describe(&self, lane: LaneId, seq: Seq) -> String {
+    pub fn describe(&self, lane: LaneId, seqs: &Range<Seq>) -> String {
+        let (first, last) = (seqs.start.0, seqs.end.0.saturating_sub(1));
+        let messages = if first == last {
+            format!("message {first}")
+        } else {
+            format!("messages {first} to {last}")
+        };
         match self
             .destinations
             .get(&lane.destination())
             .map(|row| &row.definition)
         {
             Some(Destination::Named { address, .. }) => {
-                format!("message {} of {:?}", seq.0, address.to_string())
+                format!("{messages} of {:?}", address.to_string())
             }
-            Some(Destination::Private) => "a staged message".into(),
+            Some(Destination::Private) => {
+                format!("{messages} of a transaction, or of the schedule")
+            }
             None => "a spare copy of a definition".into(),
         }
     }
