@@ -74,8 +74,13 @@ impl Broker {
         if !is_same {
             return self.add_durable(wanted, Some(id), now);
         }
+        // Conversion is never turned off again: that would discard backlog that is not yet scanned.
+        if wanted.converts_text && self.durable(id).is_some_and(|old| !old.converts_text) {
+            self.add_filter(id, durable_filter(&wanted)?);
+        }
         self.change_durable(id, |durable| {
-            durable.owner = durable.owner.take().or(wanted.owner)
+            durable.converts_text |= wanted.converts_text;
+            durable.owner = durable.owner.take().or(wanted.owner);
         });
         Ok(id)
     }

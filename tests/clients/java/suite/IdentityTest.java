@@ -146,6 +146,10 @@ class IdentityTest extends BrokerTest {
         resumed.send("live", to(topic), "size:5");
         assertEquals("backlog", resumed.next().text());
         assertEquals("live", resumed.next().text());
+
+        resumed.request("DISCONNECT");
+        stomp().send("backlog again", to(topic), "size:5");
+        receivesOnly(connectAs(clientId).durable(topic, "audit", "size > 1"), "backlog again");
     }
 
     @Test

@@ -133,7 +133,7 @@ class SendingTest extends BrokerTest {
     }
 
     @ParameterizedTest
-    @ValueSource(ints = {1 << 20, 8 << 20})
+    @ValueSource(ints = {(1 << 20) + 1, 8 << 20})
     @RestanteOnly("the max_message_bytes setting")
     void messageOverTheLimitIsRefusedAndTheConnectionCarriesOn(int size) throws Exception {
         useOwnBroker(ONE_MEGABYTE);
@@ -148,10 +148,10 @@ class SendingTest extends BrokerTest {
 
     @Test
     @RestanteOnly("the max_message_bytes setting")
-    void messageJustUnderTheLimitCanBeDeliveredAndDeadLettered() throws Exception {
+    void messageAtTheLimitCanBeDeliveredAndDeadLettered() throws Exception {
         useOwnBroker(ONE_MEGABYTE);
         Client client = connect("jms.redeliveryPolicy.maximumRedeliveries=0");
-        String body = "x".repeat((1 << 20) - 300);
+        String body = "x".repeat(1 << 20);
         client.send(queue, body);
         receives(client.in(SESSION_TRANSACTED).consumer(queue), body);
         client.session().rollback();

@@ -13,6 +13,7 @@ import fixture.Client;
 import fixture.RestanteOnly;
 import java.io.IOException;
 import java.io.InputStream;
+import java.net.Socket;
 import java.nio.file.Files;
 import java.nio.file.Path;
 import java.security.KeyStore;
@@ -20,9 +21,10 @@ import java.security.cert.CertificateFactory;
 import java.util.List;
 import javax.jms.JMSException;
 import javax.jms.MessageConsumer;
+import javax.net.ssl.SSLSocket;
 import javax.net.ssl.TrustManagerFactory;
 import org.apache.activemq.ActiveMQConnectionFactory;
-import org.apache.activemq.ActiveMQSslConnectionFactory;
+import org.apache.activemq.broker.SslContext;
 import org.junit.jupiter.api.BeforeEach;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.io.TempDir;
@@ -50,18 +52,20 @@ class TlsTest extends BrokerTest {
     @ParameterizedTest
     @ValueSource(strings = {"TLSv1.2", "TLSv1.3"})
     void smallAndLargeMessagesCross(String version) throws Exception {
-        Client client = connect(trusting("broker", "socket.enabledProtocols=" + version), clientId);
+        Client client = connect(trusting("broker", version), clientId);
         MessageConsumer consumer = client.durable(topic, "audit");
         List<String> bodies = List.of("small", "large ".repeat(1_000_000), "small again");
         client.send(topic, bodies);
 
         receivesOnly(consumer, bodies);
+        SSLSocket socket = (SSLSocket) client.connection.getTransport().narrow(Socket.class);
+        assertEquals(version, socket.getSession().getProtocol());
     }
 
     @Test
-    void backlogReachesAClientThatReadsLate() throws Exception {
+    void backlogLargerThanTheSocketBuffersArrives() throws Exception {
         List<String> bodies = numbers(1, 2000).stream().map(body -> body.repeat(1000)).toList();
-        Client client = connect(trusting("broker"), null);
+        Client client = connect(trusting("broker", "TLS"), null);
         client.sendBatch(queue, bodies);
 
         receivesOnly(client.consumer(queue), bodies);
@@ -69,18 +73,18 @@ class TlsTest extends BrokerTest {
 
     @Test
     void clientsThatFailTheHandshakeHarmNobody() throws Exception {
-        Client healthy = connect(trusting("broker"), null);
+        Client healthy = connect(trusting("broker", "TLS"), null);
         makeCertificate("stranger");
 
         JMSException distrust =
-            assertThrows(JMSException.class, () -> connect(trusting("stranger"), null));
+            assertThrows(JMSException.class, () -> connect(trusting("stranger", "TLS"), null));
         assertInstanceOf(IOException.class, distrust.getCause());
         assertThrows(JMSException.class, () -> connect());
         healthy.send(queue, "unharmed");
         receives(healthy.consumer(queue), "unharmed");
     }
 
-    private ActiveMQConnectionFactory trusting(String name, String... options) throws Exception {
+    private ActiveMQConnectionFactory trusting(String name, String version) throws Exception {
         KeyStore store = KeyStore.getInstance(KeyStore.getDefaultType());
         store.load(null);
         try (InputStream pem = Files.newInputStream(directory.resolve(name + ".crt"))) {
@@ -89,10 +93,12 @@ class TlsTest extends BrokerTest {
         }
         TrustManagerFactory trust = TrustManagerFactory.getInstance("PKIX");
         trust.init(store);
-        ActiveMQSslConnectionFactory factory = new ActiveMQSslConnectionFactory(
-            "ssl://127.0.0.1:" + broker().port() + "?" + String.join("&", options));
-        factory.setKeyAndTrustManagers(null, trust.getTrustManagers(), null);
-        return factory;
+        SslContext context = new SslContext(null, trust.getTrustManagers(), null);
+        context.setProtocol(version);
+        // The client takes its TLS settings from the thread that connects.
+        SslContext.setCurrentSslContext(context);
+        closeLater(() -> SslContext.setCurrentSslContext(null));
+        return factoryFor("ssl://127.0.0.1:" + broker().port());
     }
 
     private void makeCertificate(String name) throws Exception {

@@ -14,6 +14,7 @@ import fixture.BrokerTest;
 import fixture.Client;
 import fixture.RestanteOnly;
 import java.util.Base64;
+import java.util.List;
 import javax.crypto.SecretKeyFactory;
 import javax.crypto.spec.PBEKeySpec;
 import javax.jms.JMSSecurityException;
@@ -120,9 +121,22 @@ class UserTest extends BrokerTest {
             guest.consumer(new ActiveMQQueue("Consumer.guest.VirtualTopic.public"));
 
         assertDenied(() -> guest.consumer(new ActiveMQQueue("Consumer.guest.VirtualTopic.secret")));
-        assertDenied(() -> guest.consumer(new ActiveMQQueue("Consumer.guest.>")));
         logIn("owner", null).send(new ActiveMQTopic("VirtualTopic.public"), "allowed");
         receivesOnly(allowed, "allowed");
+    }
+
+    @Test
+    void wildcardPassesOverTheQueuesOfForbiddenVirtualTopics() throws Exception {
+        Client owner = logIn("owner", null);
+        owner.consumer(new ActiveMQQueue("Consumer.guest.VirtualTopic.old")).close();
+        MessageConsumer all = logIn("guest", null).consumer(new ActiveMQQueue("Consumer.guest.>"));
+        owner.consumer(new ActiveMQQueue("Consumer.guest.VirtualTopic.new")).close();
+        owner.consumer(new ActiveMQQueue("Consumer.guest.VirtualTopic.public")).close();
+        for (String name : List.of("old", "new", "public")) {
+            owner.send(new ActiveMQTopic("VirtualTopic." + name), name);
+        }
+
+        receivesOnly(all, "public");
     }
 
     @Test
