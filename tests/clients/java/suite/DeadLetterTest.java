@@ -81,7 +81,9 @@ class DeadLetterTest extends BrokerTest {
         poison("billing", "bad");
         broker().crashAndRestart();
 
-        MessageConsumer letters = connect().consumer(DEAD_LETTERS);
+        // A failover client would hide a second message that had the same identity.
+        Client operator = connect(factoryFor(failover(broker().url())), null);
+        MessageConsumer letters = operator.consumer(DEAD_LETTERS);
         for (String subscription : List.of("audit", "billing")) {
             Message letter = receives(letters, "bad");
             assertEquals(subscription, letter.getStringProperty("RestanteSubscription"));

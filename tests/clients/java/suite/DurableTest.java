@@ -11,6 +11,7 @@ import fixture.BrokerTest;
 import fixture.Client;
 import fixture.Restante;
 import fixture.RestanteOnly;
+import java.util.Collections;
 import java.util.List;
 import javax.jms.DeliveryMode;
 import javax.jms.Message;
@@ -165,6 +166,27 @@ class DurableTest extends BrokerTest {
 
         Message message = receives(connectAs(clientId).durable(topic, "audit"), "fleeting");
         assertEquals(DeliveryMode.NON_PERSISTENT, message.getJMSDeliveryMode());
+    }
+
+    @Test
+    void fewMessagesOwedAmongManySettledOnesSurviveCrashes() throws Exception {
+        useOwnBroker();
+        connectAs(clientId).durable(topic, "rare", "rare").close();
+        String bulk = "x".repeat(500_000);
+        for (int crash = 0; crash < 2; crash++) {
+            Client busy = connectAs(unique + "-busy");
+            MessageConsumer everything = busy.durable(topic, "all");
+            for (String body : numbers(crash * 20 + 1, crash * 20 + 20)) {
+                busy.send(topic, Collections.nCopies(8, bulk));
+                busy.send(topic, busy.text(body, "rare", true));
+                receives(everything, Collections.nCopies(8, bulk));
+                receives(everything, body);
+            }
+            busy.close();
+            broker().crashAndRestart();
+        }
+
+        receivesOnly(connectAs(clientId).durable(topic, "rare", "rare"), numbers(1, 40));
     }
 
     @Test

@@ -29,6 +29,7 @@ import javax.jms.JMSException;
 import javax.jms.Message;
 import javax.jms.MessageConsumer;
 import javax.jms.TemporaryQueue;
+import javax.jms.TransactionRolledBackException;
 import org.apache.activemq.ActiveMQConnectionFactory;
 import org.apache.activemq.command.ActiveMQQueue;
 import org.junit.jupiter.api.Test;
@@ -42,10 +43,10 @@ class FailoverTest extends BrokerTest {
     @Test
     void crashesUnderLoadLoseAndRepeatNothing() throws Exception {
         useOwnBroker();
-        Client subscriber = connect(failover(broker().url()), clientId);
+        Client subscriber = connect(factoryFor(failover(broker().url())), clientId);
         BlockingQueue<Message> published = listen(subscriber.durable(topic, "audit"));
         BlockingQueue<Message> queued = listen(subscriber.in(AUTO_ACKNOWLEDGE).consumer(queue));
-        Client publisher = connect(failover(broker().url()), null);
+        Client publisher = connect(factoryFor(failover(broker().url())), null);
         Load load = new Load(body -> {
             publisher.send(topic, body);
             publisher.send(queue, body);
@@ -70,7 +71,7 @@ class FailoverTest extends BrokerTest {
     void offlineDurableHoldsEachMessageOnceAfterCrashesUnderLoad() throws Exception {
         useOwnBroker();
         register(topic, "audit");
-        Client publisher = connect(failover(broker().url()), null);
+        Client publisher = connect(factoryFor(failover(broker().url())), null);
         Load load = new Load(body -> publisher.send(topic, body));
 
         Random random = new Random(2);
@@ -91,7 +92,7 @@ class FailoverTest extends BrokerTest {
         register(topic, "audit");
         MessageConsumer witness = connect().consumer(topic);
         Relay relay = relay();
-        Client publisher = connect(failover(relay.url()), null);
+        Client publisher = connect(factoryFor(failover(relay.url())), null);
         relay.silenceBroker();
         FutureTask<Void> send = inBackground(() -> publisher.send(topic, "once", "end"));
         receives(witness, "once");
@@ -110,7 +111,7 @@ class FailoverTest extends BrokerTest {
         useOwnBroker();
         connect().send(queue, "handled");
         Relay relay = relay();
-        Client client = connect(failover(relay.url()), null);
+        Client client = connect(factoryFor(failover(relay.url())), null);
         MessageConsumer consumer = client.consumer(queue);
         relay.silenceClients();
         receives(consumer, "handled");
@@ -126,7 +127,7 @@ class FailoverTest extends BrokerTest {
     @Test
     void reconnectionDisplacesTheSocketThatStillLooksAlive() throws Exception {
         Relay relay = relay();
-        Client client = connect(failover(relay.url()), clientId);
+        Client client = connect(factoryFor(failover(relay.url())), clientId);
         MessageConsumer consumer = client.durable(topic, "audit");
         relay.silenceClients();
         relay.dropClients();
@@ -138,7 +139,7 @@ class FailoverTest extends BrokerTest {
     @Test
     void openTransactionIsReplayedAndCommitsOnce() throws Exception {
         useOwnBroker();
-        Client client = connect(failover(broker().url()), null).in(SESSION_TRANSACTED);
+        Client client = connect(factoryFor(failover(broker().url())), null).in(SESSION_TRANSACTED);
         client.send(queue, "1", "2");
         client.roundTrip();
         broker().crashAndRestart();
@@ -150,10 +151,43 @@ class FailoverTest extends BrokerTest {
     }
 
     @Test
+    void transactedWorkerMovesEachMessageOnceThroughCrashes() throws Exception {
+        useOwnBroker();
+        register(topic, "audit");
+        connect().sendBatch(topic, numbers(1, 600));
+        ActiveMQConnectionFactory factory = factoryFor(failover(broker().url()));
+        factory.getRedeliveryPolicy().setInitialRedeliveryDelay(0);
+        factory.getRedeliveryPolicy().setRedeliveryDelay(0);
+        Client worker = connect(factory, clientId).in(SESSION_TRANSACTED);
+        MessageConsumer source = worker.durable(topic, "audit");
+        Client watcher = connect(factoryFor(failover(broker().url())), null);
+        BlockingQueue<Message> moved = listen(watcher.consumer(queue));
+        inBackground(() -> {
+            // Ends when the connection is closed.
+            for (Message message = source.receive(); message != null; message = source.receive()) {
+                worker.send(queue, body(message));
+                try {
+                    worker.session().commit();
+                } catch (TransactionRolledBackException inDoubt) {
+                    // If it did not commit, the message comes again.
+                }
+            }
+        });
+
+        for (int number = 1; number <= 600; number++) {
+            assertEquals(String.valueOf(number), body(next(moved)));
+            if (number % 130 == 0) {
+                broker().crashAndRestart();
+            }
+        }
+        assertNull(moved.poll(QUIET_MS, TimeUnit.MILLISECONDS));
+    }
+
+    @Test
     void consumerThatWasBusyCarriesOn() throws Exception {
         useOwnBroker();
         connect().sendBatch(queue, numbers(1, 50));
-        ActiveMQConnectionFactory factory = failover(broker().url());
+        ActiveMQConnectionFactory factory = factoryFor(failover(broker().url()));
         factory.getPrefetchPolicy().setAll(5);
         Client client = connect(factory, null);
         MessageConsumer consumer = client.consumer(queue);
@@ -166,7 +200,7 @@ class FailoverTest extends BrokerTest {
     @Test
     void temporaryQueueAndWaitingPullAreRestored() throws Exception {
         useOwnBroker();
-        ActiveMQConnectionFactory factory = failover(broker().url());
+        ActiveMQConnectionFactory factory = factoryFor(failover(broker().url()));
         factory.getPrefetchPolicy().setAll(0);
         Client client = connect(factory, null);
         TemporaryQueue temporary = client.session().createTemporaryQueue();
@@ -176,12 +210,6 @@ class FailoverTest extends BrokerTest {
         client.in(AUTO_ACKNOWLEDGE).send(temporary, "after");
 
         pull.get(PATIENCE_MS, TimeUnit.MILLISECONDS);
-    }
-
-    /** The attempts are bounded, so that a failed test cannot hang on to its port. */
-    private static ActiveMQConnectionFactory failover(String url) {
-        return factoryFor("failover:(" + url + ")",
-            "maxReconnectDelay=50", "maxReconnectAttempts=" + PATIENCE_MS / 50);
     }
 
     private static BlockingQueue<Message> listen(MessageConsumer consumer) throws JMSException {

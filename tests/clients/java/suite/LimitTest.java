@@ -135,6 +135,18 @@ class LimitTest extends BrokerTest {
     }
 
     @Test
+    void plainSubscriberWithAPendingLimitLosesItsOldest() throws Exception {
+        Client client = connect(
+            "jms.prefetchPolicy.all=1", "jms.prefetchPolicy.maximumPendingMessageLimit=3");
+        MessageConsumer slow = client.consumer(topic("news"));
+        client.send(topic("news"), numbers(1, 20));
+
+        receives(slow, "1");
+        List<Message> kept = receivesOnly(slow, numbers(18, 20));
+        assertEquals(16L, kept.get(0).getObjectProperty(MISSED));
+    }
+
+    @Test
     void expiriesCountAsMissed() throws Exception {
         register(topic("news"), "absent");
         Client client = connectAs(clientId);

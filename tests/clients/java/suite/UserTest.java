@@ -1,6 +1,5 @@
 package suite;
 
-import static fixture.Expect.PATIENCE_MS;
 import static fixture.Expect.next;
 import static fixture.Expect.receives;
 import static fixture.Expect.receivesNothing;
@@ -170,8 +169,7 @@ class UserTest extends BrokerTest {
 
     @Test
     void failoverClientLogsInAgainAfterACrash() throws Exception {
-        String url = "failover:(" + broker().url() + ")?maxReconnectDelay=50"
-            + "&maxReconnectAttempts=" + PATIENCE_MS / 50;
+        String url = failover(broker().url());
         Client client = connect(new ActiveMQConnectionFactory("guest", PASSWORD, url), clientId);
         MessageConsumer consumer = client.durable(NEWS, "audit");
         broker().crashAndRestart();

@@ -34,6 +34,8 @@ import org.apache.activemq.ActiveMQXAConnectionFactory;
 import org.apache.activemq.command.XATransactionId;
 import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.function.Executable;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** Two-phase commit, driven as a transaction manager drives it. */
 class XaTest extends BrokerTest {
@@ -170,7 +172,7 @@ class XaTest extends BrokerTest {
         useOwnBroker();
         register(topic, "audit");
         connect().send(topic, "in doubt", "behind it");
-        Branch branch = new Branch(clientId);
+        Branch branch = new Branch(broker().url(), clientId);
         branch.resource.start(xid, TMNOFLAGS);
         receives(branch.session.createDurableSubscriber(topic, "audit"), "in doubt");
         branch.resource.end(xid, TMSUCCESS);
@@ -182,6 +184,24 @@ class XaTest extends BrokerTest {
         }
         new Branch().resource.rollback(xid);
         receivesOnly(connectAs(clientId).durable(topic, "audit"), "in doubt");
+    }
+
+    @ParameterizedTest
+    @ValueSource(booleans = {false, true})
+    void failoverClientFinishesItsBranchAfterACrash(boolean prepared) throws Exception {
+        useOwnBroker();
+        Branch branch = new Branch(failover(broker().url()), null);
+        branch.send(xid, TMNOFLAGS, "once");
+        if (prepared) {
+            branch.resource.prepare(xid);
+        }
+        broker().crashAndRestart();
+        if (!prepared) {
+            assertEquals(XA_OK, branch.resource.prepare(xid));
+        }
+        branch.resource.commit(xid, false);
+
+        receivesOnly(connect().consumer(queue), "once");
     }
 
     @Test
@@ -233,12 +253,12 @@ class XaTest extends BrokerTest {
         final XAResource resource;
 
         Branch() throws Exception {
-            this(null);
+            this(broker().url(), null);
         }
 
-        Branch(String id) throws Exception {
+        Branch(String url, String id) throws Exception {
             connection = (XAConnection)
-                connect(new ActiveMQXAConnectionFactory(broker().url()), id).connection;
+                connect(new ActiveMQXAConnectionFactory(url), id).connection;
             session = connection.createXASession();
             resource = session.getXAResource();
         }
