@@ -1,0 +1,78 @@
+//! The programs that are measured or that drive a measurement, and whether they are installed.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// What the Java client needs on its class path.
+pub const JMS_JARS: [&str; 6] = [
+    "/usr/share/java/activemq-client.jar",
+    "/usr/share/java/hawtbuf.jar",
+    "/usr/share/java/slf4j-api.jar",
+    "/usr/share/java/slf4j-nop.jar",
+    "/usr/share/java/geronimo-jms_1.1_spec.jar",
+    "/usr/share/java/geronimo-j2ee-management-1.1-spec.jar",
+];
+const ACTIVEMQ_JAR: &str = "/usr/share/activemq/lib/activemq-broker.jar";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Product {
+    Restante,
+    ActiveMq,
+    JetStream,
+    JmsClient,
+}
+
+impl Product {
+    pub const BROKERS: [Self; 3] = [Self::Restante, Self::ActiveMq, Self::JetStream];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Restante => "Restante",
+            Self::ActiveMq => "ActiveMQ",
+            Self::JetStream => "JetStream",
+            Self::JmsClient => "the Java JMS client",
+        }
+    }
+
+    /// A JVM is slow until it has compiled what it runs.
+    pub fn runs_on_jvm(self) -> bool {
+        matches!(self, Self::ActiveMq | Self::JmsClient)
+    }
+
+    /// Its version, or else the Debian packages that are missing.
+    pub fn version(self) -> Result<String, &'static str> {
+        match self {
+            Self::Restante => Ok(env!("CARGO_PKG_VERSION").into()),
+            Self::ActiveMq => debian_version("activemq", ACTIVEMQ_JAR).ok_or("activemq"),
+            Self::JetStream => output_of(Command::new(nats_server()).arg("--version"))
+                .map(|line| line.replace(": v", " "))
+                .ok_or("nats-server"),
+            Self::JmsClient => output_of(Command::new("javac").arg("--version"))
+                .zip(debian_version("libactivemq-java", JMS_JARS[0]))
+                .map(|(java, client)| format!("{client} on {}", java.replace("javac", "Java")))
+                .ok_or("default-jdk-headless libactivemq-java"),
+        }
+    }
+}
+
+/// Debian puts it outside an ordinary user's `PATH`.
+pub fn nats_server() -> PathBuf {
+    let debian = Path::new("/usr/sbin/nats-server");
+    let path = if debian.exists() {
+        debian
+    } else {
+        Path::new("nats-server")
+    };
+    path.into()
+}
+
+pub fn output_of(command: &mut Command) -> Option<String> {
+    let output = command.output().ok().filter(|it| it.status.success())?;
+    Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}
+
+/// `file` has to be there too, since the package database remembers what was removed.
+fn debian_version(package: &str, file: &str) -> Option<String> {
+    let query = ["--show", "--showformat=${source:Upstream-Version}", package];
+    output_of(Command::new("dpkg-query").args(query)).filter(|_| Path::new(file).exists())
+}

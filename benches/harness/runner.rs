@@ -1,0 +1,82 @@
+//! Runs a workload's cases in turn, round after round, so that the machine's moods touch all alike.
+
+use crate::lab::{Lab, Product};
+use crate::sample::{Metric, Sample};
+use crate::statistics::Summary;
+use crate::workloads::{Case, Workload};
+
+pub struct Outcome<'a> {
+    pub workload: &'a Workload,
+    /// For each case whose products are there.
+    pub rows: Vec<Row<'a>>,
+}
+
+pub struct Row<'a> {
+    pub case: &'a Case,
+    /// One for each round, or else why a run failed.
+    pub samples: Result<Vec<Sample>, String>,
+}
+
+pub fn run<'a>(
+    workload: &'a Workload,
+    lab: &mut Lab,
+    rounds: u32,
+    present: &[Product],
+) -> Outcome<'a> {
+    let can_run = |case: &&Case| case.needs.iter().all(|product| present.contains(product));
+    let cases = workload.cases.iter().filter(can_run);
+    let mut rows: Vec<Row> = cases.map(|case| Row::rehearsed(case, lab)).collect();
+    for _ in 0..rounds {
+        for row in &mut rows {
+            row.run(lab);
+        }
+    }
+    Outcome { workload, rows }
+}
+
+impl Outcome<'_> {
+    pub fn median(&self, label: &str, metric: Metric) -> Option<f64> {
+        let row = self.rows.iter().find(|row| row.case.label == label)?;
+        Some(row.summary(metric)?.median)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.rows.iter().any(|row| row.samples.is_err())
+    }
+}
+
+impl<'a> Row<'a> {
+    /// A case that involves a JVM gets one run that does not count.
+    fn rehearsed(case: &'a Case, lab: &mut Lab) -> Self {
+        let samples = Ok(Vec::new());
+        let mut row = Self { case, samples };
+        if case.needs.iter().any(|product| product.runs_on_jvm()) {
+            row.run(lab);
+            row.samples = row.samples.map(|_| Vec::new());
+        }
+        row
+    }
+
+    fn run(&mut self, lab: &mut Lab) {
+        if let Ok(samples) = &mut self.samples {
+            match (self.case.run)(lab) {
+                Ok(sample) => samples.push(sample),
+                Err(cause) => self.samples = Err(cause.to_string()),
+            }
+        }
+    }
+
+    pub fn summary(&self, metric: Metric) -> Option<Summary> {
+        self.summarize(|sample| sample.figures.get(&metric))
+    }
+
+    /// The median latency at each point of the curve.
+    pub fn curve(&self) -> Vec<f64> {
+        let points = (0..).map_while(|point| self.summarize(|sample| sample.curve.get(point)));
+        points.map(|summary| summary.median).collect()
+    }
+
+    fn summarize(&self, figure: impl Fn(&Sample) -> Option<&f64>) -> Option<Summary> {
+        Summary::of(self.samples.iter().flatten().filter_map(figure).copied())
+    }
+}

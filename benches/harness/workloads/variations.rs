@@ -1,0 +1,83 @@
+//! Other sizes, shapes and settings. They are reported, and have no targets.
+
+use super::Workload;
+use super::publishing::Publishing;
+use crate::lab::{Product, Settings, Transport};
+use crate::load::{Mode, Pace, Traffic};
+
+pub fn workloads() -> Vec<Workload> {
+    let small = sized(128, Publishing::PIPELINED.pace);
+    let large = sized(64 << 10, Pace::InFlight(16));
+    vec![
+        Workload::new("small", "128 B messages, 256 in flight").cases(small.on_every_broker()),
+        Workload::new("large", "64 KiB messages, 16 in flight").cases(large.on_every_broker()),
+        fan_out(),
+        selectors(),
+        tls(),
+        sync_interval(),
+    ]
+}
+
+fn sized(size: usize, pace: Pace) -> Publishing {
+    let traffic = Traffic {
+        size,
+        ..Traffic::USUAL
+    };
+    Publishing {
+        traffic,
+        pace,
+        ..Publishing::SINGLE
+    }
+}
+
+fn fan_out() -> Workload {
+    let publishing = Publishing {
+        traffic: Traffic::timed_to_delivery(Mode::Persistent),
+        pace: Pace::InFlight(16),
+        subscribers: 100,
+        ..Publishing::SINGLE
+    };
+    let title = "100 online durables, 16 in flight; the rate is of publishes, latency to delivery";
+    Workload::new("fan-out", title).cases(publishing.on_every_broker())
+}
+
+fn selectors() -> Workload {
+    let traffic = Traffic {
+        shards: 10,
+        ..Traffic::USUAL
+    };
+    let publishing = Publishing {
+        traffic,
+        subscribers: 10,
+        ..Publishing::PIPELINED
+    };
+    let title = "10 online durables that each select a tenth, 256 in flight";
+    let [restante, activemq, jetstream] = publishing.on_every_broker();
+    let jetstream = jetstream.labelled("JetStream, by subject");
+    Workload::new("selectors", title).cases([restante, activemq, jetstream])
+}
+
+fn tls() -> Workload {
+    let settings = Settings {
+        transport: Transport::Tls,
+        ..Settings::default()
+    };
+    let singly = Publishing::SINGLE.configured(Product::Restante, settings);
+    Workload::new("tls", "TLS, 256 in flight").cases([
+        Publishing::PIPELINED.configured(Product::Restante, settings),
+        Publishing::PIPELINED.configured(Product::JetStream, settings),
+        singly.labelled("Restante, one at a time"),
+    ])
+}
+
+fn sync_interval() -> Workload {
+    let settings = Settings {
+        config: r#"sync = "100ms""#,
+        ..Settings::default()
+    };
+    let case = |publishing: Publishing| publishing.configured(Product::Restante, settings);
+    Workload::new("sync-100ms", "`--sync 100ms`").cases([
+        case(Publishing::PIPELINED).labelled("Restante, 256 in flight"),
+        case(Publishing::SINGLE).labelled("Restante, one at a time"),
+    ])
+}
