@@ -2,7 +2,12 @@
 
 use std::borrow::Cow;
 
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
+
+/// Pages load nothing from elsewhere, run no inline script, and cannot be framed.
+const CONTENT_POLICY: &str = "default-src 'self'; img-src 'self' data:; object-src 'none'; \
+                              base-uri 'none'; form-action 'self'; frame-ancestors 'none'";
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Request<'a> {
@@ -30,11 +35,17 @@ pub struct Status(pub u16, pub &'static str);
 
 impl Status {
     pub const OK: Self = Self(200, "OK");
+    pub const CREATED: Self = Self(201, "Created");
     pub const BAD_REQUEST: Self = Self(400, "Bad Request");
+    pub const UNAUTHORIZED: Self = Self(401, "Unauthorized");
+    pub const FORBIDDEN: Self = Self(403, "Forbidden");
     pub const NOT_FOUND: Self = Self(404, "Not Found");
     pub const METHOD_NOT_ALLOWED: Self = Self(405, "Method Not Allowed");
+    pub const CONFLICT: Self = Self(409, "Conflict");
     pub const LENGTH_REQUIRED: Self = Self(411, "Length Required");
     pub const CONTENT_TOO_LARGE: Self = Self(413, "Content Too Large");
+    pub const UNSUPPORTED_MEDIA_TYPE: Self = Self(415, "Unsupported Media Type");
+    pub const MISDIRECTED_REQUEST: Self = Self(421, "Misdirected Request");
     pub const HEADERS_TOO_LARGE: Self = Self(431, "Request Header Fields Too Large");
     pub const SERVICE_UNAVAILABLE: Self = Self(503, "Service Unavailable");
 }
@@ -56,6 +67,9 @@ impl Response {
         let headers = [
             ("Content-Type", content_type),
             ("X-Content-Type-Options", "nosniff"),
+            ("Content-Security-Policy", CONTENT_POLICY),
+            ("Cross-Origin-Resource-Policy", "same-origin"),
+            ("Referrer-Policy", "same-origin"),
             ("Cache-Control", "no-store"),
         ];
         Self {
@@ -65,12 +79,10 @@ impl Response {
         }
     }
 
-    pub fn json(status: Status, value: &Value) -> Self {
-        Self::new(
-            status,
-            "application/json",
-            format!("{value}\n").into_bytes(),
-        )
+    pub fn json(status: Status, value: &impl Serialize) -> Self {
+        let mut body = serde_json::to_vec(value).unwrap_or_default();
+        body.push(b'\n');
+        Self::new(status, "application/json", body)
     }
 
     pub fn error(status: Status, cause: &str) -> Self {

@@ -12,7 +12,7 @@ pub enum Right {
     Admin,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Account {
     pub name: String,
     publish: Vec<Address>,

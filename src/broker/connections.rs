@@ -65,6 +65,7 @@ pub struct Connection {
     pub login: Login,
     pub identity: Identity,
     pub unrestricted: bool,
+    pub since: Timestamp,
 
     /// What has to be durable before anything is confirmed to it.
     pub unconfirmed: Revision,
@@ -114,6 +115,10 @@ impl Connections {
 
     pub fn get_mut(&mut self, id: ConnectionId) -> Option<&mut Connection> {
         self.by_id.get_mut(&id)
+    }
+
+    pub fn id_from(&self, first: ConnectionId) -> Option<ConnectionId> {
+        self.by_id.range(first..).next().map(|(id, _)| *id)
     }
 
     pub fn logged_in(&self, id: ConnectionId) -> Result<&Connection, Refusal> {

@@ -291,7 +291,7 @@ impl Broker {
         Ok(())
     }
 
-    fn check_room_for_destination(&mut self) -> Result<(), Refusal> {
+    pub(super) fn check_room_for_destination(&mut self) -> Result<(), Refusal> {
         check_count(
             self.destinations.count(),
             self.config.limits.max_destinations,

@@ -1,11 +1,12 @@
 //! From a request to connect to a connection: the password, then the client ID.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
 use super::connections::{CONNECTION_BITS, Connection, Identity, Notice, client_digest};
 use super::limits::{check_count, check_name};
+use super::operator::Operator;
 use super::upkeep::{Budget, Chore};
 use super::{Broker, ConnectionId, Login, Progress, Refusal, RefusalKind};
 use crate::auth::{Account, LoginFailed, PasswordCheck};
@@ -37,6 +38,8 @@ pub struct Logins {
     hashing: VecDeque<Check>,
     /// Waiting for their client IDs' holders to leave, oldest first.
     claims: VecDeque<Claim>,
+    /// The checks that are for an operator's request, each with its outcome once there is one.
+    operators: BTreeMap<ConnectionId, Option<Result<Operator, Refusal>>>,
 }
 
 impl Logins {
@@ -47,6 +50,7 @@ impl Logins {
     }
 
     pub fn abandon(&mut self, connection: ConnectionId) {
+        self.operators.remove(&connection);
         self.fresh.retain(|check| check.connection != connection);
         self.hashing.retain(|check| check.connection != connection);
         self.claims.retain(|claim| claim.connection != connection);
@@ -90,6 +94,29 @@ impl Broker {
         Ok(Progress::Pending)
     }
 
+    /// Checks the password of an operator's request, in turn with those of clients. The broker has
+    /// users. [`Self::operator_login`] tells the outcome.
+    pub fn begin_operator_login(
+        &mut self,
+        connection: ConnectionId,
+        login: Login,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        let _pending = self.connect(connection, login, now)?;
+        self.logins.operators.insert(connection, None);
+        Ok(())
+    }
+
+    /// `None` while the check is under way.
+    pub fn operator_login(
+        &mut self,
+        connection: ConnectionId,
+    ) -> Option<Result<Operator, Refusal>> {
+        let outcome = self.logins.operators.get_mut(&connection)?.take()?;
+        self.logins.operators.remove(&connection);
+        Some(outcome)
+    }
+
     pub(super) fn check_passwords(&mut self, budget: &mut Budget, now: Timestamp) {
         while !budget.is_spent() {
             let is_fresh = !self.logins.fresh.is_empty();
@@ -104,7 +131,13 @@ impl Broker {
             budget.spend(HASH_SLICE_COST);
             let (connection, hashing) = (check.connection, &mut self.logins.hashing);
             let outcome = match self.users.advance(&mut check.password) {
-                Some(Ok(account)) => self.claim(connection, check.login, Some(account), now),
+                Some(Ok(account)) => match self.logins.operators.get_mut(&connection) {
+                    Some(outcome) => {
+                        *outcome = Some(Ok(Operator::of(&account)));
+                        continue;
+                    }
+                    None => self.claim(connection, check.login, Some(account), now),
+                },
                 Some(Err(LoginFailed)) => {
                     let user: String = check
                         .login
@@ -129,7 +162,9 @@ impl Broker {
                     Ok(Progress::Pending)
                 }
             };
-            if outcome != Ok(Progress::Pending) {
+            if let Some(waiting) = self.logins.operators.get_mut(&connection) {
+                *waiting = outcome.err().map(Err);
+            } else if outcome != Ok(Progress::Pending) {
                 self.connections
                     .notices
                     .push_back((connection, Notice::Finished(outcome.map(drop))));
@@ -241,6 +276,7 @@ impl Broker {
             login,
             identity,
 
+            since: now,
             unconfirmed: Default::default(),
             consumers: Default::default(),
             blocked: Vec::new(),

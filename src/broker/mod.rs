@@ -10,6 +10,7 @@ mod durables;
 mod events;
 mod limits;
 mod logins;
+pub mod operator;
 mod publish;
 mod refusal;
 mod requests;

@@ -87,8 +87,10 @@ pub(super) fn follow_http(step: Step, input_left: usize, link: &mut Link) {
         Step::Responded if input_left > 0 => Intake::Busy,
         Step::Responded | Step::NeedsInput => Intake::Open,
     };
-    if step == Step::Responded {
-        link.deadline = Some(Instant::now() + HTTP_PATIENCE);
+    match step {
+        Step::Working => link.deadline = None,
+        Step::Responded => link.deadline = Some(Instant::now() + HTTP_PATIENCE),
+        Step::NeedsInput => {}
     }
 }
 

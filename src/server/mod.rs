@@ -9,7 +9,7 @@ mod switchboard;
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use crate::broker::Broker;
 use crate::config::{Config, Listener};
@@ -122,6 +122,7 @@ impl fmt::Debug for Server {
 fn turn(reactor: &mut Reactor<Conversation>, board: &mut Switchboard) -> io::Result<()> {
     let deadline = board.broker.deadline();
     reactor.poll((deadline != Timestamp::NEVER).then(|| deadline.since(wall_clock())))?;
+    let start = Instant::now();
     board.now = wall_clock();
 
     // Read, decode, apply, append.
@@ -131,11 +132,15 @@ fn turn(reactor: &mut Reactor<Conversation>, board: &mut Switchboard) -> io::Res
     // What needs no flush goes first. The rest shares one.
     reactor.write();
     if reactor.holds_output() || board.broker.wants_flush(board.now) {
+        let start = Instant::now();
         board.broker.flush()?;
+        board.desk.note_flush(start.elapsed());
     }
     reactor.write_held();
 
-    board.broker.upkeep(board.now)
+    board.broker.upkeep(board.now)?;
+    board.desk.note_turn(start.elapsed());
+    Ok(())
 }
 
 fn stop(mut reactor: Reactor<Conversation>, mut board: Switchboard) -> io::Result<()> {

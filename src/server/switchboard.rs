@@ -7,6 +7,7 @@ use super::admission::{Admission, Seat};
 use super::complaints::Complaints;
 use super::conversation::{self, Conversation, HTTP_PATIENCE, Protocol};
 use super::{greeting, wall_clock};
+use crate::admin::Desk;
 use crate::broker::{Broker, ConnectionId, Event, Seen};
 use crate::config::{Config, format_duration};
 use crate::message::Timestamp;
@@ -17,6 +18,7 @@ pub(super) struct Switchboard {
     pub broker: Broker,
     /// The wall clock at the start of this turn.
     pub now: Timestamp,
+    pub desk: Desk,
     config: Config,
     admission: Admission,
     complaints: Complaints,
@@ -27,6 +29,7 @@ impl Switchboard {
         Self {
             broker,
             now: wall_clock(),
+            desk: Desk::new(wall_clock()),
             config,
             admission,
             complaints: Complaints::new(),
@@ -124,7 +127,7 @@ impl Handler<Conversation> for Switchboard {
                 taken
             }
             Some(Protocol::Http(session)) => {
-                let (taken, step) = session.receive(input, &mut context);
+                let (taken, step) = session.receive(input, &mut self.desk, &mut context);
                 conversation::follow_http(step, input.len() - taken, link);
                 taken
             }

@@ -18,6 +18,7 @@ pub mod space;
 pub mod state;
 mod units;
 mod upkeep;
+mod walk;
 
 use std::collections::BTreeMap;
 
@@ -29,6 +30,7 @@ pub use read::Stored;
 pub use space::{Geometry, Need};
 pub use state::{RunId, State};
 pub use units::*;
+pub use walk::LogWalk;
 
 use format::index::HeapIndex;
 

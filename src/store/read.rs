@@ -148,7 +148,7 @@ impl Store {
             .filter(|_| is_active)
     }
 
-    fn segment_bytes(&self, segment: SegmentId) -> Option<&[u8]> {
+    pub(super) fn segment_bytes(&self, segment: SegmentId) -> Option<&[u8]> {
         if segment == self.log.name().id {
             return Some(self.log.file());
         }

@@ -130,6 +130,11 @@ impl Consumer {
         self.spec.durable_name.is_some()
     }
 
+    /// How many deliveries it holds, and how many loose messages wait for it.
+    pub fn outstanding(&self) -> (u64, u64) {
+        (self.held.len() as u64, self.loose.len() as u64)
+    }
+
     pub(super) fn has_credit(&self) -> bool {
         (self.pull.is_some() || self.unreceived < self.spec.prefetch as usize)
             && self.held.len() < MAX_UNACKNOWLEDGED

@@ -60,6 +60,10 @@ impl Consumers {
         self.by_id.get(&id).map(Box::as_ref)
     }
 
+    pub fn id_from(&self, first: ConsumerId) -> Option<ConsumerId> {
+        self.by_id.range(first..).next().map(|(id, _)| *id)
+    }
+
     pub fn is_read(&self, subscription: SubscriptionId) -> bool {
         self.rivals.contains_key(&subscription)
     }

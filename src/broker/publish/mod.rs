@@ -24,7 +24,7 @@ const RECORD_OVERHEAD: usize = 256;
 #[derive(Default)]
 pub struct Publishing {
     /// The connection part of the ids that the broker gives to its own copies of messages.
-    own_name: String,
+    pub own_name: String,
     own_sequence: i64,
     schedule: schedule::Schedule,
     unstored: BTreeMap<DestinationId, unstored::Counts>,

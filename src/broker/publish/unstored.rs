@@ -26,6 +26,17 @@ impl Broker {
         self.unstored(id).outcomes.count(cause, 1);
     }
 
+    /// What has been published to the destination, and has become of it, that the log lacks.
+    pub(in crate::broker) fn unlogged_counts(&self, id: DestinationId) -> (u64, Outcomes) {
+        let counts = self
+            .publishing
+            .unstored
+            .get(&id)
+            .copied()
+            .unwrap_or_default();
+        (counts.published, counts.outcomes)
+    }
+
     pub(in crate::broker) fn log_unstored_counts(&mut self) {
         self.log_counts(&mut Budget::of(usize::MAX), Timestamp(0));
     }

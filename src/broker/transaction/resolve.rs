@@ -5,9 +5,10 @@ use super::{Key, Transaction};
 use crate::broker::connections::Identity;
 use crate::broker::consume::extents_of;
 use crate::broker::limits::disk_full;
+use crate::broker::operator::Decision;
 use crate::broker::upkeep::Budget;
 use crate::broker::{Broker, ConnectionId, Progress, Refusal, RefusalKind, TransactionId, Vote};
-use crate::message::Timestamp;
+use crate::message::{Timestamp, Xid};
 use crate::store::catalog::Phase;
 use crate::store::{Cause, Change, Need};
 
@@ -88,6 +89,25 @@ impl Broker {
             self.owe_flush(connection);
         }
         Ok(())
+    }
+
+    /// An operator's decision, whoever owns the transaction. `None` if it is not prepared.
+    pub(in crate::broker) fn resolve_prepared(
+        &mut self,
+        xid: Xid,
+        decision: Decision,
+        now: Timestamp,
+    ) -> Option<Result<(), Refusal>> {
+        let key = Key::Xa(xid);
+        self.transactions
+            .by_key
+            .get(&key)
+            .filter(|found| found.phase == Phase::Prepared)?;
+        if decision == Decision::Commit {
+            return Some(self.commit_as(&Identity::default(), &key, now).map(drop));
+        }
+        self.roll_back(&key);
+        Some(Ok(()))
     }
 
     pub(super) fn roll_back(&mut self, key: &Key) {

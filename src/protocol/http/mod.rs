@@ -3,13 +3,15 @@
 mod codec;
 
 use super::{Context, Output};
-use crate::admin::{self, Answer, Response, Task};
+use crate::admin::{Answer, Caller, Desk, Response, Task};
 use codec::{Decoded, Framing};
 
 /// One connection's requests, answered in order.
 #[derive(Default)]
 pub struct HttpSession {
-    task: Option<(Box<dyn Task>, Framing)>,
+    task: Option<(Task, Framing)>,
+    /// The request at hand may change something, so its response waits for the flush.
+    is_change: bool,
 }
 
 /// How far one call of [`HttpSession::receive`] got.
@@ -23,9 +25,15 @@ pub enum Step {
 
 impl HttpSession {
     /// Handles at most one request, or one slice of one, and returns how many bytes it took.
-    pub fn receive(&mut self, input: &[u8], context: &mut Context<'_>) -> (usize, Step) {
+    pub fn receive(
+        &mut self,
+        input: &[u8],
+        desk: &mut Desk,
+        context: &mut Context<'_>,
+    ) -> (usize, Step) {
         if let Some((task, framing)) = self.task.take() {
-            return (0, self.pursue(Answer::Later(task), framing, context));
+            let answer = desk.resume(task, context.broker, context.now);
+            return (0, self.pursue(answer, framing, context));
         }
         match codec::decode(input) {
             Ok(Decoded::Incomplete) => (0, Step::NeedsInput),
@@ -38,7 +46,12 @@ impl HttpSession {
                 framing,
                 length,
             }) => {
-                let answer = admin::answer(&request, context.broker);
+                self.is_change = request.method != "GET";
+                let caller = Caller {
+                    connection: context.connection,
+                    peer: context.peer,
+                };
+                let answer = desk.answer(&request, caller, context.broker, context.now);
                 (length, self.pursue(answer, framing, context))
             }
             Err(refusal) => {
@@ -51,15 +64,12 @@ impl HttpSession {
     fn pursue(&mut self, answer: Answer, framing: Framing, context: &mut Context<'_>) -> Step {
         let response = match answer {
             Answer::Ready(response) => response,
-            Answer::Later(mut task) => match task.advance(context.broker, context.now) {
-                Some(response) => response,
-                None => {
-                    self.task = Some((task, framing));
-                    return Step::Working;
-                }
-            },
+            Answer::Later(task) => {
+                self.task = Some((task, framing));
+                return Step::Working;
+            }
         };
-        context.confirm();
+        context.output.held |= self.is_change && context.broker.confirm_operation();
         codec::encode(&response, framing, &mut context.output.bytes);
         context.output.closing |= framing.closes;
         Step::Responded

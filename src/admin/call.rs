@@ -1,0 +1,117 @@
+//! A request as its handler sees it: who asks, the parameters and the JSON body.
+
+use std::fmt::Display;
+use std::str::FromStr;
+
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Request, Response, Status, Vitals};
+use crate::broker::operator::Operator;
+
+const DEFAULT_LIMIT: usize = 100;
+const MAX_LIMIT: usize = 1000;
+
+pub struct Call {
+    pub method: String,
+    pub path: String,
+    pub operator: Operator,
+    pub(super) vitals: Vitals,
+    parameters: Vec<(String, String)>,
+    body: Vec<u8>,
+}
+
+pub fn invalid(cause: impl Display) -> Response {
+    Response::error(Status::BAD_REQUEST, &cause.to_string())
+}
+
+/// The `next` of a page, which [`Call::next`] reads back.
+pub fn next_text(place: &impl Serialize) -> String {
+    URL_SAFE_NO_PAD.encode(postcard::to_stdvec(place).unwrap_or_default())
+}
+
+impl Call {
+    pub(super) fn new(request: &Request<'_>, vitals: Vitals) -> Self {
+        Self {
+            method: request.method.into(),
+            path: request.path.into(),
+            operator: Operator::default(),
+            vitals,
+            parameters: form_urlencoded::parse(request.query.as_bytes())
+                .into_owned()
+                .collect(),
+            body: request.body.into(),
+        }
+    }
+
+    pub fn by(self, operator: Operator) -> Self {
+        Self { operator, ..self }
+    }
+
+    /// A misspelt filter must not pass for no filter.
+    pub fn check_parameters<'a>(
+        &self,
+        known: impl Iterator<Item = &'a str> + Clone,
+    ) -> Result<(), Response> {
+        for (index, (name, _)) in self.parameters.iter().enumerate() {
+            if !known.clone().any(|known| known == name) {
+                let known = known.collect::<Vec<_>>();
+                return Err(invalid(format!(
+                    "unknown parameter {name:?}; this path takes {known:?}"
+                )));
+            }
+            if self.parameters[..index]
+                .iter()
+                .any(|(earlier, _)| earlier == name)
+            {
+                return Err(invalid(format!("the parameter {name} is given twice")));
+            }
+        }
+        Ok(())
+    }
+
+    /// An empty parameter counts as absent, as an empty field of a form does.
+    pub fn text(&self, name: &str) -> Option<&str> {
+        let found = self.parameters.iter().find(|(key, _)| key == name);
+        found
+            .map(|(_, value)| value.as_str())
+            .filter(|value| !value.is_empty())
+    }
+
+    pub fn required(&self, name: &str) -> Result<&str, Response> {
+        self.text(name)
+            .ok_or_else(|| invalid(format!("the parameter {name} is missing")))
+    }
+
+    pub fn parsed<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, Response> {
+        let parsed = self.text(name).map(str::parse).transpose();
+        parsed.map_err(|cause| invalid(format!("the parameter {name}: {cause}")))
+    }
+
+    pub fn limit(&self) -> Result<usize, Response> {
+        match self.parsed("limit")?.unwrap_or(DEFAULT_LIMIT) {
+            limit @ 1..=MAX_LIMIT => Ok(limit),
+            _ => Err(invalid(format!("the limit is from 1 to {MAX_LIMIT}"))),
+        }
+    }
+
+    pub fn next<T: DeserializeOwned>(&self) -> Result<Option<T>, Response> {
+        let decode = |text| postcard::from_bytes(&URL_SAFE_NO_PAD.decode(text).ok()?).ok();
+        let place = |text| {
+            decode(text).ok_or_else(|| invalid("next has to be as the previous page gave it"))
+        };
+        self.text("next").map(place).transpose()
+    }
+
+    /// No body counts as an empty object.
+    pub fn body<T: DeserializeOwned>(&self) -> Result<T, Response> {
+        let json = self
+            .body
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(&self.body);
+        serde_json::from_slice(if json.is_empty() { b"{}" } else { json })
+            .map_err(|cause| invalid(format!("the request's JSON: {cause}")))
+    }
+}

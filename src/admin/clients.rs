@@ -1,0 +1,154 @@
+//! The routes for consumers, connections and prepared transactions.
+
+use serde_json::json;
+
+use super::call::{Call, invalid};
+use super::listing::{Key, Row, list};
+use super::task::{Outcome, done};
+use crate::broker::ConnectionId;
+use crate::broker::operator::{
+    ConnectionReport, ConsumerReport, Decision, Slice, TransactionReport,
+};
+use crate::message::{Address, Timestamp};
+
+impl Row for ConsumerReport {
+    const DESCRIBED_SORTS: &[&str] = &[
+        "id",
+        "client_id",
+        "destination",
+        "in_flight",
+        "dispatched",
+        "dequeued",
+    ];
+    const COUNTED_SORTS: &[&[&str]] = &[&["pending", "enqueued"]];
+
+    fn key(&self, sort: &str, _now: Timestamp) -> Key {
+        match sort {
+            "client_id" => Key::optional(self.client_id.as_ref()),
+            "destination" => Key::text(&self.destination),
+            "in_flight" => Key::number(self.in_flight),
+            "dispatched" => Key::number(self.dispatched),
+            "dequeued" => Key::number(self.dequeued),
+            "pending" => Key::number(self.pending),
+            "enqueued" => Key::number(self.enqueued),
+            _ => Key::Number(None),
+        }
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &String> {
+        [&self.client_id, &self.user, &self.durable]
+            .into_iter()
+            .flatten()
+            .chain([&self.destination])
+    }
+}
+
+impl Row for ConnectionReport {
+    const DESCRIBED_SORTS: &[&str] = &[
+        "id",
+        "protocol",
+        "peer",
+        "client_id",
+        "user",
+        "connected_since",
+        "consumers",
+    ];
+
+    fn key(&self, sort: &str, _now: Timestamp) -> Key {
+        match sort {
+            "protocol" => Key::text(self.protocol),
+            "peer" => Key::optional(self.peer.as_ref()),
+            "client_id" => Key::optional(self.client_id.as_ref()),
+            "user" => Key::optional(self.user.as_ref()),
+            "connected_since" => Key::number(self.connected_since.0),
+            "consumers" => Key::number(self.consumers),
+            _ => Key::Number(None),
+        }
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &String> {
+        [&self.client_id, &self.user, &self.peer]
+            .into_iter()
+            .flatten()
+    }
+}
+
+impl Row for TransactionReport {
+    const DESCRIBED_SORTS: &[&str] = &["xid", "prepared_at", "messages", "bytes", "acks"];
+
+    fn key(&self, sort: &str, _now: Timestamp) -> Key {
+        match sort {
+            "prepared_at" => Key::number(self.prepared_at.0),
+            "messages" => Key::number(self.messages),
+            "bytes" => Key::number(self.bytes),
+            "acks" => Key::number(self.acks),
+            _ => Key::text(&self.xid),
+        }
+    }
+
+    fn texts(&self) -> impl Iterator<Item = &String> {
+        self.owner.iter().chain([&self.xid])
+    }
+}
+
+pub fn list_subscribers(call: &Call, slice: &mut Slice<'_>) -> Outcome {
+    let is_wanted = consumer_filter(call);
+    list(call, slice, json!({}), move |row: &ConsumerReport| {
+        row.is_plain_subscriber() && is_wanted(row)
+    })
+}
+
+pub fn list_consumers(call: &Call, slice: &mut Slice<'_>) -> Outcome {
+    list(call, slice, json!({}), consumer_filter(call))
+}
+
+pub fn list_connections(call: &Call, slice: &mut Slice<'_>) -> Outcome {
+    list(call, slice, json!({}), |_: &ConnectionReport| true)
+}
+
+pub fn close_connection(call: &Call, slice: &mut Slice<'_>) -> Outcome {
+    let id = call
+        .required("id")?
+        .parse()
+        .map_err(|_| invalid("a connection's id is a number"))?;
+    slice
+        .broker
+        .close_connection(&call.operator, ConnectionId(id), slice.now)?;
+    done()
+}
+
+pub fn list_transactions(call: &Call, slice: &mut Slice<'_>) -> Outcome {
+    list(call, slice, json!({}), |_: &TransactionReport| true)
+}
+
+pub fn commit(call: &Call, slice: &mut Slice<'_>) -> Outcome {
+    decide(call, Decision::Commit, slice)
+}
+
+pub fn roll_back(call: &Call, slice: &mut Slice<'_>) -> Outcome {
+    decide(call, Decision::RollBack, slice)
+}
+
+fn decide(call: &Call, decision: Decision, slice: &mut Slice<'_>) -> Outcome {
+    slice
+        .broker
+        .decide_transaction(&call.operator, call.required("xid")?, decision, slice.now)?;
+    done()
+}
+
+fn consumer_filter(call: &Call) -> impl Fn(&ConsumerReport) -> bool + Send + use<> {
+    let [topic, queue, connection] =
+        ["topic", "queue", "connection"].map(|key| call.text(key).map(str::to_owned));
+    let wanted = [topic.map(Address::topic), queue.map(Address::queue)];
+    move |row| {
+        let address = Address {
+            kind: row.kind,
+            name: row.destination.as_str(),
+        };
+        wanted
+            .iter()
+            .flatten()
+            .all(|wanted| !row.temporary && address.covers(wanted.borrowed()))
+            && connection.as_ref().is_none_or(|id| *id == row.connection)
+    }
+}

@@ -1,0 +1,306 @@
+//! Metrics in Prometheus's text format.
+
+use std::fmt::Write;
+
+use super::call::Call;
+use super::listing::{Order, Page, Row};
+use super::overview::{Totals, Usage, survey, survey_clients};
+use super::task::{Answer, Outcome, after};
+use super::{Response, Status, Vitals};
+use crate::broker::Broker;
+use crate::broker::operator::{
+    Counts, Depth, DestinationReport, DurableReport, Job, Operator, Slice,
+};
+
+/// Of more destinations or durables than this, those with the largest backlogs have series.
+const MAX_SUBJECTS: usize = 10_000;
+const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// The end of a name, a help text, and the value. A name that ends in `_total` is a counter's.
+type Family<T> = (&'static str, &'static str, fn(&T) -> f64);
+
+const COUNT_FAMILIES: [Family<Counts>; 11] = [
+    ("pending_messages", "Owed and unacknowledged.", |it| {
+        it.pending as f64
+    }),
+    ("pending_bytes", "Of the pending messages.", |it| {
+        it.pending_bytes as f64
+    }),
+    (
+        "in_flight_messages",
+        "Pending, and held by a consumer.",
+        |it| it.in_flight as f64,
+    ),
+    (
+        "oldest_age_seconds",
+        "Of the oldest pending message; 0 with none.",
+        |it| it.oldest_age_ms.unwrap_or(0) as f64 / 1e3,
+    ),
+    ("enqueued_total", "Messages that came.", |it| {
+        it.enqueued as f64
+    }),
+    ("dequeued_total", "Messages acknowledged.", |it| {
+        it.dequeued as f64
+    }),
+    ("expired_total", "Messages that expired.", |it| {
+        it.expired as f64
+    }),
+    ("dropped_total", "Messages that a limit discarded.", |it| {
+        it.dropped as f64
+    }),
+    (
+        "purged_total",
+        "Messages that an operator discarded.",
+        |it| it.purged as f64,
+    ),
+    ("dead_lettered_total", "Messages that failed.", |it| {
+        it.dead_lettered as f64
+    }),
+    ("lost_total", "Messages lost to damage.", |it| {
+        it.lost as f64
+    }),
+];
+
+/// Something that has series of its own.
+trait Subject: Row {
+    const PREFIX: &str;
+    /// The one family that it has beyond its counts.
+    const OWN_FAMILY: Family<Self>;
+
+    fn labels(&self) -> String;
+
+    fn counts(&self) -> &Counts;
+}
+
+impl Subject for DestinationReport {
+    const PREFIX: &str = "restante_destination";
+    const OWN_FAMILY: Family<Self> = ("consumers", "Attached now.", |it| it.consumers as f64);
+
+    fn labels(&self) -> String {
+        labels(&[
+            (
+                "kind",
+                if self.kind.is_topic() {
+                    "topic"
+                } else {
+                    "queue"
+                },
+            ),
+            ("name", &self.name),
+        ])
+    }
+
+    fn counts(&self) -> &Counts {
+        &self.counts
+    }
+}
+
+impl Subject for DurableReport {
+    const PREFIX: &str = "restante_durable";
+    const OWN_FAMILY: Family<Self> = ("consumers", "Attached now; 0 while offline.", |it| {
+        it.consumers as f64
+    });
+
+    fn labels(&self) -> String {
+        let policy = if self.unrestricted {
+            "unrestricted"
+        } else {
+            "restricted"
+        };
+        labels(&[
+            ("client_id", &self.client_id),
+            ("name", &self.name),
+            ("policy", policy),
+            ("topic", &self.topic),
+        ])
+    }
+
+    fn counts(&self) -> &Counts {
+        &self.counts
+    }
+}
+
+pub fn scrape(call: &Call, slice: &mut Slice<'_>) -> Outcome {
+    let vitals = call.vitals;
+    survey_clients(
+        (call.operator.clone(), Totals::default()),
+        slice,
+        move |(operator, totals), slice| {
+            let text = broker_text(slice.broker, &totals, &vitals);
+            add_series::<DestinationReport>(operator, text, slice, |operator, text, slice| {
+                add_series::<DurableReport>(operator, text, slice, |_, text, _| {
+                    Ok(Answer::Ready(Response::new(
+                        Status::OK,
+                        CONTENT_TYPE,
+                        text.into_bytes(),
+                    )))
+                })
+            })
+        },
+    )
+}
+
+fn broker_text(broker: &Broker, totals: &Totals, vitals: &Vitals) -> String {
+    let usage = Usage::of(broker);
+    let gauges = [
+        (
+            "healthy",
+            "0 while /healthz reports a problem.",
+            broker.problems().is_empty().into(),
+        ),
+        (
+            "start_time_seconds",
+            "Since the Unix epoch.",
+            vitals.started_at.0 / 1000,
+        ),
+        (
+            "connections",
+            "Of clients that have logged in.",
+            totals.connections,
+        ),
+        ("consumers", "Of every kind.", totals.consumers),
+        (
+            "prepared_transactions",
+            "Waiting for a decision.",
+            totals.prepared_transactions,
+        ),
+        (
+            "store_messages",
+            "That the store has to keep.",
+            usage.stored_messages,
+        ),
+        ("store_bytes", "Of those messages.", usage.stored_bytes),
+        (
+            "store_disk_bytes",
+            "Of the segments and the reserve.",
+            usage.disk_bytes,
+        ),
+    ];
+    let mut text: String = gauges
+        .iter()
+        .map(|(name, help, value)| gauge(&format!("restante_{name}"), help, *value))
+        .collect();
+    for (name, help, histogram) in [
+        (
+            "restante_flush_seconds",
+            "Of each flush of the log.",
+            vitals.flushes,
+        ),
+        (
+            "restante_turn_seconds",
+            "Of each turn of the loop, with its flush and without its wait.",
+            vitals.turns,
+        ),
+    ] {
+        text += &format!(
+            "# HELP {name} {help}\n# TYPE {name} histogram\n{}",
+            histogram.samples(name)
+        );
+    }
+    text
+}
+
+fn add_series<S: Subject>(
+    operator: Operator,
+    mut text: String,
+    slice: &mut Slice<'_>,
+    then: impl FnOnce(Operator, String, &mut Slice<'_>) -> Outcome + Send + 'static,
+) -> Outcome {
+    let page = Page::<S>::first("pending", Order::Descending, MAX_SUBJECTS);
+    survey::<S, _>(
+        (operator, page),
+        Depth::Counted,
+        slice,
+        |(operator, mut page), slice| {
+            text += &gauge(
+                &format!("{}s", S::PREFIX),
+                "How many exist.",
+                page.total as u64,
+            );
+            text += &gauge(
+                &format!("{}s_omitted", S::PREFIX),
+                "How many have no series.",
+                page.left_out() as u64,
+            );
+            let subjects = std::iter::from_fn(|| page.pop())
+                .map(|(_, subject)| (subject, None))
+                .collect();
+            after(
+                Writing {
+                    subjects,
+                    at: (0, 0),
+                    text,
+                },
+                slice,
+                |text, slice| then(operator, text, slice),
+            )
+        },
+    )
+}
+
+/// Appends one family after another.
+struct Writing<S> {
+    /// Each with its labels, once they have been written.
+    subjects: Vec<(S, Option<String>)>,
+    /// The family, and the subject within it.
+    at: (usize, usize),
+    text: String,
+}
+
+impl<S: Subject> Job for Writing<S> {
+    type Output = String;
+
+    fn advance(&mut self, slice: &mut Slice<'_>) -> Option<String> {
+        while self.at.0 <= COUNT_FAMILIES.len() {
+            let counted = COUNT_FAMILIES.get(self.at.0);
+            let (name, help) = counted.map_or((S::OWN_FAMILY.0, S::OWN_FAMILY.1), |family| {
+                (family.0, family.1)
+            });
+            let name = format!("{}_{name}", S::PREFIX);
+            if self.at.1 == 0 {
+                self.text += &heading(&name, help);
+            }
+            while let Some((subject, labels)) = self.subjects.get_mut(self.at.1) {
+                let labels = labels.get_or_insert_with(|| subject.labels());
+                let value = counted.map_or_else(
+                    || S::OWN_FAMILY.2(subject),
+                    |family| family.2(subject.counts()),
+                );
+                let _infallible = writeln!(self.text, "{name}{{{labels}}} {value}");
+                self.at.1 += 1;
+                slice.budget.spend_on_bytes(8 * labels.len());
+                if slice.budget.is_spent() {
+                    return None;
+                }
+            }
+            self.at = (self.at.0 + 1, 0);
+        }
+        Some(std::mem::take(&mut self.text))
+    }
+}
+
+fn heading(name: &str, help: &str) -> String {
+    let kind = if name.ends_with("_total") {
+        "counter"
+    } else {
+        "gauge"
+    };
+    format!("# HELP {name} {help}\n# TYPE {name} {kind}\n")
+}
+
+fn gauge(name: &str, help: &str, value: u64) -> String {
+    format!("{}{name} {value}\n", heading(name, help))
+}
+
+/// The format escapes three characters, and takes any other as it is.
+fn labels(pairs: &[(&str, &str)]) -> String {
+    let escaped = |text: &str| {
+        text.replace('\\', r"\\")
+            .replace('"', r#"\""#)
+            .replace('\n', r"\n")
+    };
+    let pairs = pairs
+        .iter()
+        .map(|(name, text)| format!("{name}=\"{}\"", escaped(text)));
+    pairs.collect::<Vec<_>>().join(",")
+}
