@@ -61,7 +61,7 @@ impl Broker {
         };
         broker.restore_catalog(now);
         broker.return_messages_in_flight();
-        broker.store.flush()?;
+        broker.store.write_out()?;
         Ok(broker)
     }
 

@@ -16,6 +16,7 @@ use super::{CursorId, Extent, Need, Position, Store};
 use crate::message::Message;
 
 const MAX_GATHERED_EXTENTS: usize = 1024;
+const LARGEST_SECTOR: usize = 4096;
 
 /// Counts the changes made since the store was opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,6 +59,7 @@ impl Store {
         self.or_stop(written)
     }
 
+    #[track_caller]
     pub fn flush(&mut self) -> Result<()> {
         self.write_out()?;
         let flushed = self.log.flush();
@@ -69,6 +71,14 @@ impl Store {
     /// Flushes, and records that it did, so that no confirmed record can pass for a torn one.
     pub fn close(mut self) -> Result<()> {
         self.flush()?;
+        // The last mark lies a sector further on, so that one bad sector cannot hide a record too.
+        let padding = (2 * self.space.geometry.slice()).min(LARGEST_SECTOR);
+        if self.make_room(padding + 2 * SEAL_LEN, Need::Upkeep) {
+            self.log.append(false, |body| {
+                encode(&Record::Mark, body);
+                body.resize(body.len() + padding, 0);
+            });
+        }
         self.mark();
         self.flush()
     }

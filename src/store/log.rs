@@ -160,6 +160,7 @@ impl Log {
         Ok(())
     }
 
+    #[track_caller]
     pub fn flush(&mut self) -> Result<()> {
         self.write_out(usize::MAX)?;
         if !self.is_flushed() {
@@ -180,11 +181,12 @@ impl Log {
     pub fn roll(&mut self, space: &mut Space, need: Need) -> Result<usize> {
         let next = self.prepare_spare(space, need)?;
         self.append(false, |body| encode(&Record::Sealed, body));
-        self.flush()?;
         let length = self.end();
+        // Before the flush, or a power cut could bring back room that nothing accounts for.
         if self.allocated() - length > space.geometry.step() {
             self.file.resize(length)?;
         }
+        self.flush()?;
         let mut buffer = std::mem::take(&mut self.buffer);
         buffer.clear();
         *self = Self {

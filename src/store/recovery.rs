@@ -76,9 +76,7 @@ impl Store {
             if listed == Some(*name) || self.state.placement.retired.get(name).is_some() {
                 continue;
             }
-            // A compaction's output has the id of its first input. That input is still listed and
-            // present, so the swap never happened, and the output holds only copies.
-            if name.origin == Origin::Compacted && listed.is_some() {
+            if self.holds_only_copies(*name)? {
                 self.space.disk.remove(&name.file())?;
             } else {
                 self.report(Damage {
@@ -99,6 +97,21 @@ impl Store {
             }
         }
         Ok(())
+    }
+
+    /// Whether an unlisted segment is the output of a compaction that was never swapped in. That
+    /// has the id of its first input, which is the first to be deleted after a swap.
+    fn holds_only_copies(&mut self, name: SegmentName) -> Result<bool> {
+        if name.origin != Origin::Compacted {
+            return Ok(false);
+        }
+        let placement = &self.state.placement;
+        let Some(input) = placement.segments.get(&name.id) else {
+            let mut retired = placement.retired.iter();
+            return Ok(retired.any(|(input, ())| input.id == name.id));
+        };
+        let file = open_segment(self.space.disk.as_mut(), input.name)?;
+        Ok(Some(file.bytes().len() as u32) >= input.length)
     }
 
     /// Done before clients connect, because rebuilding an index reads its whole segment.
@@ -145,6 +158,7 @@ fn continue_log(space: &mut Space, replay: &mut Replay) -> Result<Blank> {
     if length > file.bytes().len() {
         space.grow(file.as_mut(), length, Need::Upkeep)?;
     }
+    // Frees room for the next segment.
     file.resize(length)?;
     let next = match replay.blank {
         Some(name) => reuse(space, name)?,
@@ -169,13 +183,16 @@ fn continue_log(space: &mut Space, replay: &mut Replay) -> Result<Blank> {
     Ok(next)
 }
 
-/// Flushes the part of a segment that is not known to be flushed. It is written again first:
-/// after a failed flush the system may keep pages in its cache that it no longer means to write.
+/// Cuts a segment off at its seal, and flushes the part that is not known to be flushed. That is
+/// written again first: after a failed flush the system may keep pages in its cache that it no
+/// longer means to write.
+#[track_caller]
 fn secure(space: &mut Space, segment: &Replayed) -> Result<()> {
     if segment.flushed >= segment.end {
         return Ok(());
     }
     let mut file = open_segment(space.disk.as_mut(), segment.name)?;
+    file.resize(segment.end)?;
     let doubtful = file.bytes()[segment.flushed..segment.end].to_vec();
     file.write(segment.flushed, &doubtful)?;
     file.flush()

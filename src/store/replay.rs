@@ -175,7 +175,14 @@ impl Replay {
         let is_followed = self.has_records_from(disk, next_id)?;
         let file = open_segment(disk, name)?;
         if FileKind::Segment.salt_of(&name.file(), file.bytes())? != Some(name.salt) {
-            let effect = Effect::NothingLost("the header is damaged");
+            // A wiped sector may have taken the segment's only records, and their marks.
+            let is_wiped = file.bytes().iter().take(HEADER_LEN).all(|byte| *byte == 0);
+            let effect = if is_wiped && Scan::new(file.bytes(), name.salt).frames().next().is_none()
+            {
+                Effect::Records { bytes: 0 }
+            } else {
+                Effect::NothingLost("the header is damaged")
+            };
             self.damage.push(Damage {
                 file: name.file(),
                 offset: 0,

@@ -52,7 +52,7 @@ pub struct Space {
     reserve: Option<Box<dyn File>>,
     /// Grows with the checkpoint, so that one more always fits.
     reserve_target: usize,
-    /// Room was refused, and none to speak of has been found since.
+    /// No room to speak of has been found since the start, or since some was refused.
     pub is_full: bool,
 }
 
@@ -64,7 +64,7 @@ impl Space {
             geometry,
             reserve,
             reserve_target: geometry.reserve(),
-            is_full: false,
+            is_full: true,
         })
     }
 
@@ -103,6 +103,10 @@ impl Space {
         }
         if is_probe {
             reserve.resize(self.reserve_target)?;
+            if self.is_full {
+                // Blocks that a power cut took from the reserve would be free for anyone.
+                reserve.flush()?;
+            }
             self.is_full = false;
         }
         Ok(())
@@ -160,6 +164,7 @@ impl Draft {
     }
 
     /// Flushes as it goes, because flushing megabytes at the end would hold the loop.
+    #[track_caller]
     pub fn append(&mut self, space: &mut Space, bytes: &[u8]) -> Result<()> {
         let offset = self.written();
         space.grow(self.file.as_mut(), offset + bytes.len(), Need::Upkeep)?;

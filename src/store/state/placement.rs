@@ -158,6 +158,14 @@ impl Placement {
     }
 
     pub(super) fn swap(&mut self, inputs: &[SegmentId], output: Option<(SegmentName, u32)>) {
+        let is_listed = |name: SegmentName| {
+            let listed = self.segments.get(&name.id);
+            listed.is_some_and(|segment| segment.name == name)
+        };
+        if output.is_some_and(|(name, _)| is_listed(name)) {
+            // The record's second copy.
+            return;
+        }
         let mut merged = BTreeMap::<LaneId, (RunId, Run)>::new();
         for input in inputs {
             for (id, run) in self.runs_in(*input).collect::<Vec<_>>() {

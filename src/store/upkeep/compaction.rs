@@ -18,7 +18,7 @@ use crate::store::{LaneId, Need, SegmentId, Seq, Store, Stored};
 
 /// Each costs a few look-ups, however small it is.
 const RECORDS_PER_STEP: usize = 512;
-/// More than a swap's record takes.
+/// More than a swap's records take.
 const SWAP_RECORD_BOUND: usize = 1024;
 
 pub struct Compaction {
@@ -166,7 +166,11 @@ impl Store {
             self.shelf.close(*input);
             self.heap_indexes.remove(input);
         }
-        self.record(&Record::Swapped { inputs, output }, None);
+        // Twice, because without it the deleted inputs would be missing, and the store refused.
+        let swapped = Record::Swapped { inputs, output };
+        for _copy in 0..2 {
+            self.record(&swapped, None);
+        }
         self.flush()
     }
 }

@@ -117,6 +117,10 @@ impl Store {
             self.flush()?;
             writer.draft.publish(&mut self.space)?;
             self.space.disk.flush_directory()?;
+            // Only now can no crash bring their files back. Forgetting them is not logged.
+            for segment in std::mem::take(&mut self.chores.deleted) {
+                self.state.placement.retired.remove(&segment);
+            }
         }
         Ok(is_complete)
     }
@@ -129,19 +133,14 @@ impl Store {
             }
             return Ok(true);
         }
-        let Some(segment) = self
-            .state
-            .placement
-            .retired
-            .iter()
-            .next()
-            .map(|(name, ())| *name)
-        else {
+        let (retired, deleted) = (&self.state.placement.retired, &self.chores.deleted);
+        let doomed = (retired.len() > deleted.len())
+            .then(|| retired.iter().find(|(name, ())| !deleted.contains(name)));
+        let Some((&segment, ())) = doomed.flatten() else {
             return Ok(false);
         };
         if self.wear_away(&segment.index_file())? && self.wear_away(&segment.file())? {
-            // Not logged: a checkpoint without this row also makes the deletion durable.
-            self.state.placement.retired.remove(&segment);
+            self.chores.deleted.insert(segment);
         }
         Ok(true)
     }

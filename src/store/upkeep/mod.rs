@@ -8,7 +8,7 @@ mod files;
 mod plan;
 mod sweep;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -17,6 +17,7 @@ use self::files::IndexWriter;
 use self::plan::Survey;
 use super::checkpoint::CheckpointWriter;
 use super::error::{Result, StoreError};
+use super::format::names::SegmentName;
 use super::{LaneId, Need, Position, Revision, Seq, Store};
 use crate::message::Timestamp;
 
@@ -53,6 +54,8 @@ pub(super) struct Chores {
     sweeping: BTreeMap<LaneId, Range<Seq>>,
     /// Files to delete, a step at a time.
     trash: Vec<String>,
+    /// The retired segments whose files are gone, but perhaps not durably.
+    deleted: BTreeSet<SegmentName>,
     /// `None` if the next review is due whether or not anything changes.
     reviewed: Option<Revision>,
     reviewed_at: Timestamp,
@@ -195,7 +198,7 @@ impl Store {
             .map_or(0, |position| position.segment.0);
         replay >= longest_replay as u64
             || self.log.name().id.0 > newest + 2 && chores.appended_at_checkpoint == 0
-            || (frees_segments || chores.checkpoints.len() == 1)
+            || (frees_segments || chores.checkpoints.len() < 2)
                 && has_passed(CHECKPOINT_PAUSE, chores.checkpointed_at, now)
     }
 
