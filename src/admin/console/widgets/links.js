@@ -1,0 +1,57 @@
+// Links to the things that the broker holds.
+
+import { addressOf } from "../core/address.js";
+import { element } from "../core/dom.js";
+import { clipped } from "./parts.js";
+
+/** @import { Content } from "../core/dom.js" */
+/** @import { Claimant, Identity, Kind, Query } from "../core/types.js" */
+
+/**
+ * @param {Content} label
+ * @param {string} page
+ * @param {Query} [parameters]
+ */
+export function link(label, page, parameters) {
+  return element("a", { href: addressOf(page, parameters) }, label);
+}
+
+/**
+ * A wildcard or a list names no single destination, so it has no page.
+ * @param {Kind} kind
+ * @param {string} name
+ */
+export function destinationLink(kind, name) {
+  return /,|(^|\.)[*>](\.|$)/.test(name) ? clipped(name) : link(clipped(name), kind, { name });
+}
+
+/** @param {string | null} address With its scheme, as in topic://orders. */
+export function addressLink(address) {
+  const [, kind, name] = /^(topic|queue):\/\/(.*)$/s.exec(address ?? "") ?? [];
+  return kind ? link(clipped(address), kind, { name }) : clipped(address);
+}
+
+/**
+ * The parameters by which the API and the console's addresses name a durable.
+ * @param {Pick<Claimant, keyof Identity>} durable
+ */
+export function identityOf({ client_id, name, unrestricted }) {
+  return { client_id, name, unrestricted };
+}
+
+/** @param {{ client_id?: unknown, name?: unknown }} durable */
+export function durableName({ client_id, name }) {
+  return `${client_id}:${name}`;
+}
+
+/**
+ * Names whatever keeps a message in the store.
+ * @param {Claimant} claimant
+ */
+export function claimantLink(claimant) {
+  const { kind, name, client_id } = claimant;
+  if (kind === "durable") return link(clipped(durableName(claimant)), kind, identityOf(claimant));
+  if (kind === "queue" && name) return destinationLink(kind, name);
+  if (kind === "transaction") return link(clipped(name), "transactions", { search: name });
+  return clipped(name ?? client_id ?? kind);
+}
