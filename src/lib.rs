@@ -31,6 +31,8 @@ pub mod admin;
 #[doc(hidden)]
 pub mod auth;
 #[doc(hidden)]
+pub mod bridge;
+#[doc(hidden)]
 pub mod broker;
 #[doc(hidden)]
 pub mod cli;

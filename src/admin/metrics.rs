@@ -7,10 +7,10 @@ use super::listing::{Order, Page, Row};
 use super::overview::{Totals, Usage, survey, survey_clients};
 use super::task::{Answer, Outcome, after};
 use super::{Response, Status, Vitals};
-use crate::broker::Broker;
 use crate::broker::operator::{
-    Counts, Depth, DestinationReport, DurableReport, Job, Operator, Slice,
+    Counts, Depth, DestinationReport, DurableReport, Job, LinkReport, Operator, Report, Slice,
 };
+use crate::broker::{Broker, LinkState};
 
 /// Of more destinations or durables than this, those with the largest backlogs have series.
 const MAX_SUBJECTS: usize = 10_000;
@@ -59,6 +59,35 @@ const COUNT_FAMILIES: [Family<Counts>; 11] = [
     ("lost_total", "Messages lost to damage.", |it| {
         it.lost as f64
     }),
+];
+
+const LINK_FAMILIES: [Family<LinkReport>; 6] = [
+    ("up", "1 while it is connected.", |it| {
+        f64::from(it.state == LinkState::Up.word())
+    }),
+    (
+        "pending_messages",
+        "Not yet confirmed by the other side.",
+        |it| it.pending as f64,
+    ),
+    ("pending_bytes", "Of the pending messages.", |it| {
+        it.pending_bytes as f64
+    }),
+    (
+        "sent_total",
+        "Messages that the other side confirmed.",
+        |it| it.sent as f64,
+    ),
+    (
+        "received_total",
+        "Messages taken from the other side.",
+        |it| it.received as f64,
+    ),
+    (
+        "last_error_time_seconds",
+        "Since the Unix epoch; 0 with none.",
+        |it| it.last_error_at.map_or(0.0, |at| at.0 as f64 / 1e3),
+    ),
 ];
 
 /// Something that has series of its own.
@@ -126,7 +155,8 @@ pub fn scrape(call: &Call, slice: &mut Slice<'_>) -> Outcome {
         (call.operator.clone(), Totals::default()),
         slice,
         move |(operator, totals), slice| {
-            let text = broker_text(slice.broker, &totals, &vitals);
+            let text =
+                broker_text(slice.broker, &totals, &vitals) + &link_text(slice.broker, &operator);
             add_series::<DestinationReport>(operator, text, slice, |operator, text, slice| {
                 add_series::<DurableReport>(operator, text, slice, |_, text, _| {
                     Ok(Answer::Ready(Response::new(
@@ -196,6 +226,21 @@ fn broker_text(broker: &Broker, totals: &Totals, vitals: &Vitals) -> String {
             "# HELP {name} {help}\n# TYPE {name} histogram\n{}",
             histogram.samples(name)
         );
+    }
+    text
+}
+
+fn link_text(broker: &Broker, operator: &Operator) -> String {
+    let describe = |id| LinkReport::describe(broker, operator, id);
+    let links: Vec<_> = (0..).map_while(describe).collect();
+    let mut text = String::new();
+    for (name, help, value) in LINK_FAMILIES {
+        let name = format!("restante_link_{name}");
+        text += &heading(&name, help);
+        for link in &links {
+            let labels = labels(&[("kind", link.kind), ("name", &link.name)]);
+            let _infallible = writeln!(text, "{name}{{{labels}}} {}", value(link));
+        }
     }
     text
 }

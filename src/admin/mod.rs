@@ -11,6 +11,7 @@ mod durables;
 mod exchange;
 mod guard;
 mod latency;
+mod links;
 mod listing;
 mod messages;
 mod metrics;

@@ -3,7 +3,8 @@
 use super::call::Call;
 use super::task::{Answer, Outcome};
 use super::{
-    Response, Status, clients, console, destinations, durables, messages, metrics, overview, send,
+    Response, Status, clients, console, destinations, durables, links, messages, metrics, overview,
+    send,
 };
 use crate::broker::operator::Slice;
 
@@ -76,6 +77,7 @@ pub static ROUTES: &[Route] = routes! {
     GET "/api/v1/consumers" [LISTING, READING] clients::list_consumers;
     GET "/api/v1/connections" [LISTING] clients::list_connections;
     DELETE "/api/v1/connection" [&["id"]] clients::close_connection;
+    GET "/api/v1/links" [LISTING] links::list;
     GET "/api/v1/transactions" [LISTING] clients::list_transactions;
     POST "/api/v1/transaction/commit" [&["xid"]] clients::commit;
     POST "/api/v1/transaction/rollback" [&["xid"]] clients::roll_back;

@@ -310,6 +310,7 @@ impl Broker {
     ) -> DestinationId {
         let mut subscribers = self.durables_covering(address);
         subscribers.extend(self.consumers.transients_covering(address));
+        subscribers.extend(self.forwarders_covering(address));
         let definition = catalog::Destination::Named {
             address: address.owned(),
             properties: Vec::new(),
@@ -370,6 +371,7 @@ impl Broker {
         } else if let Some(retention) = destination.retention.take_if(|_| !retains) {
             self.store.delete_subscription(retention);
         }
+        self.offer_to_forwarders(id);
         self.reconsider_limits(id);
         if policy.remove_offline_after.is_some() {
             self.chores.soon(Chore::RemoveAbandoned);

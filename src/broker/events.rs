@@ -2,6 +2,7 @@
 
 use super::{ConnectionId, ConsumerId, Refusal, Tag};
 use crate::message::{Address, Message};
+use crate::store::Stamp;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Delivery<'a> {
@@ -13,6 +14,8 @@ pub struct Delivery<'a> {
     pub redeliveries: u32,
     /// This is the first message of its group that this consumer gets.
     pub first_of_group: bool,
+    /// Rises in log order. It is 0 for a message that was not read from the log.
+    pub stamp: Stamp,
 }
 
 #[derive(Clone, Debug)]

@@ -34,8 +34,18 @@ pub fn check_name(name: &str, what: &str, kind: RefusalKind) -> Result<(), Refus
 }
 
 pub fn check_message(message: &Message<'_>, limits: &Limits) -> Result<(), Refusal> {
+    // A message that fitted at its first broker has gained these on its way.
+    let gained = [
+        message.forwarded_by,
+        message.user_id,
+        message.original_destination.map(|to| to.name),
+    ];
+    let gained = gained
+        .into_iter()
+        .flatten()
+        .filter(|_| message.forwarded_by.is_some());
     check_size(
-        message.content_len(),
+        message.content_len() - gained.map(str::len).sum::<usize>(),
         limits.max_message_bytes,
         "the message",
     )?;

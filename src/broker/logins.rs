@@ -254,7 +254,7 @@ impl Broker {
         (!self.is_unrestricted(login)).then_some(holder)
     }
 
-    fn admit(
+    pub(super) fn admit(
         &mut self,
         id: ConnectionId,
         mut login: Login,

@@ -9,6 +9,7 @@ mod destinations;
 mod durables;
 mod events;
 mod limits;
+mod links;
 mod logins;
 pub mod operator;
 mod publish;
@@ -25,6 +26,7 @@ use std::rc::Rc;
 
 pub use consume::MISSED_PROPERTY;
 pub use events::{Delivery, Event, Outlet};
+pub use links::{ENVELOPES, Link, LinkId, LinkState};
 pub use publish::dead_letters;
 pub use refusal::{Refusal, RefusalKind};
 pub use requests::*;
@@ -49,6 +51,7 @@ pub struct Broker {
     consumers: consume::Consumers,
     publishing: publish::Publishing,
     transactions: transaction::Transactions,
+    links: links::Links,
     chores: upkeep::Chores,
     flushing: turn::Flushing,
 }

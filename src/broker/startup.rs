@@ -56,10 +56,12 @@ impl Broker {
             consumers: Consumers::new(epoch),
             publishing: Publishing::new(epoch),
             transactions: Default::default(),
+            links: Default::default(),
             chores: Chores::all_due(),
             flushing: Default::default(),
         };
         broker.restore_catalog(now);
+        broker.restore_links(now);
         broker.return_messages_in_flight();
         broker.store.write_out()?;
         Ok(broker)
@@ -114,6 +116,7 @@ impl Broker {
             (Subscription::Transaction(transaction), _, Some(home)) => {
                 self.restore_transaction(id, home, *transaction);
             }
+            (Subscription::Forwarder(_), ..) => {}
             _ => self.remove_subscription(id),
         }
     }

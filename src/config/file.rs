@@ -9,6 +9,7 @@ use toml::de::{DeTable, DeValue};
 use super::clients::ClientRule;
 use super::destinations::{DestinationRule, check_pattern};
 use super::entry::{Entry, Fault, Field, field};
+use super::links::{read_backbone, read_bridges, read_peers};
 use super::policy::parse_overflow;
 use super::units::{BOOLEANS, parse_choice, parse_count, parse_limit};
 use super::{
@@ -113,6 +114,13 @@ const TOP_LEVEL: &[Field<Config>] = &[
     }),
     ("client", read_clients),
     ("user", read_users),
+    ("peer", |config, entry| {
+        read_peers(entry).map(|peers| config.peers = peers)
+    }),
+    ("bridge", |config, entry| {
+        read_bridges(entry).map(|bridges| config.bridges = bridges)
+    }),
+    field!(backbone, read: |entry| read_backbone(entry).map(Some)),
 ];
 
 const TLS: &[Field<TlsFiles>] = &[

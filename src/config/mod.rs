@@ -4,6 +4,7 @@ mod clients;
 mod destinations;
 mod entry;
 mod file;
+mod links;
 mod listener;
 mod policy;
 #[cfg(test)]
@@ -19,6 +20,7 @@ use std::time::Duration;
 pub use clients::{ClientPolicy, ClientRules, parse_client_id_policy, parse_sharing};
 pub use destinations::DestinationRules;
 pub use file::ConfigError;
+pub use links::{Endpoint, LinkKind, LinkSettings};
 pub use listener::Listener;
 pub use policy::{
     DestinationPolicy, Distribution, OnExpiry, Overflow, canonical_key, canonical_property,
@@ -44,6 +46,9 @@ pub struct Config {
     pub users: Vec<User>,
     pub destinations: DestinationRules,
     pub clients: ClientRules,
+    pub peers: Vec<LinkSettings>,
+    pub bridges: Vec<LinkSettings>,
+    pub backbone: Option<LinkSettings>,
 }
 
 impl Default for Config {
@@ -66,6 +71,9 @@ impl Default for Config {
             users: Vec::new(),
             destinations: DestinationRules::default(),
             clients: ClientRules::default(),
+            peers: Vec::new(),
+            bridges: Vec::new(),
+            backbone: None,
         }
     }
 }
@@ -87,7 +95,7 @@ impl Config {
                 ));
             }
         }
-        Ok(())
+        self.check_membership()
     }
 }
 

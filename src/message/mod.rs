@@ -3,6 +3,7 @@
 pub mod address;
 pub mod body;
 pub mod encoding;
+pub mod envelope;
 pub mod java;
 mod json;
 mod stored;

@@ -1,6 +1,7 @@
 //! Wire protocols: bytes to broker requests, and broker events to bytes. No sockets, no files.
 
 pub mod http;
+pub mod nats;
 pub mod openwire;
 pub mod stomp;
 

@@ -10,8 +10,8 @@ use mio::net::{TcpListener, TcpStream};
 use mio::{Interest, Token};
 use rustls::{ClientConnection, ServerConfig, ServerConnection};
 
-use super::transport::Transport;
-use super::{Arrival, Handler, Link, Reactor, STOP_TOKEN, SocketId};
+use super::transport::{Source, Transport};
+use super::{Arrival, Handler, Link, Reactor, STOP_TOKEN, SocketId, find};
 
 const ACCEPTS_PER_TURN: usize = 32;
 /// Connections that the system may complete before we accept them. It may grant fewer.
@@ -101,6 +101,22 @@ impl<T> Reactor<T> {
         let mut transport = Transport::new(TcpStream::connect(address)?, tls.map(Into::into))?;
         self.register(&mut transport)?;
         Ok(self.insert(transport, state, link))
+    }
+
+    /// Turns an outgoing connection to TLS. What it has not written yet waits for the handshake,
+    /// and is never written if there is no `session`.
+    pub fn start_tls(&mut self, id: SocketId, session: io::Result<ClientConnection>) {
+        let Some(connection) = find(&mut self.connections, id) else {
+            return;
+        };
+        match session {
+            Ok(session) => connection.transport.start_tls(session.into()),
+            Err(cause) => {
+                connection.discard_output();
+                connection.inbound.source = Source::Failed(cause);
+            }
+        }
+        self.settle(id);
     }
 
     pub(super) fn accept(&mut self, handler: &mut impl Handler<T>) {

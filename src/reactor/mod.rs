@@ -7,6 +7,7 @@ mod connection;
 pub mod descriptors;
 mod handler;
 mod listeners;
+pub mod lookup;
 mod memory;
 mod reading;
 mod stop;
@@ -129,6 +130,15 @@ impl<T> Reactor<T> {
             append(state, &mut connection.link.output);
             self.memory.account(connection, self.now);
             connection.enqueue(&mut self.to_visit, &mut self.to_write);
+        }
+    }
+
+    /// `None` once the connection ended.
+    pub fn state(&self, id: SocketId) -> Option<&T> {
+        let connection = self.connections.get(id.key()).filter(|it| it.id == id)?;
+        match &connection.phase {
+            Phase::Open(state) => Some(state),
+            Phase::Closing | Phase::Lingering => None,
         }
     }
 

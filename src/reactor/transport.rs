@@ -45,15 +45,20 @@ pub(super) struct Sent {
 }
 
 impl Transport {
-    pub fn new(socket: TcpStream, mut tls: Option<rustls::Connection>) -> io::Result<Self> {
+    pub fn new(socket: TcpStream, tls: Option<rustls::Connection>) -> io::Result<Self> {
         socket.set_nodelay(true)?;
         sockopt::set_socket_keepalive(&socket, true)?;
         sockopt::set_tcp_keepidle(&socket, PROBE_AFTER)?;
-        if let Some(session) = &mut tls {
-            session.set_buffer_limit(Some(TLS_BACKLOG));
+        let mut transport = Self { socket, tls: None };
+        if let Some(session) = tls {
+            transport.start_tls(session);
         }
-        let tls = tls.map(Box::new);
-        Ok(Self { socket, tls })
+        Ok(transport)
+    }
+
+    pub fn start_tls(&mut self, mut session: rustls::Connection) {
+        session.set_buffer_limit(Some(TLS_BACKLOG));
+        self.tls = Some(Box::new(session));
     }
 
     pub fn socket_mut(&mut self) -> &mut TcpStream {

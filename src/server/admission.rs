@@ -23,6 +23,8 @@ pub(super) enum Seat {
     Operator,
     /// A client that is kept only to be told why it cannot stay.
     TurnedAway,
+    /// An outgoing connection, which needs no admission.
+    Link,
 }
 
 pub(super) struct Admission {
@@ -82,6 +84,7 @@ impl Admission {
             Seat::Client => (self.max_clients, CLIENT_RESERVE),
             Seat::TurnedAway => (MAX_TURNED_AWAY, STORE_DESCRIPTORS + OPERATOR_DESCRIPTORS),
             Seat::Operator => (MAX_OPERATORS, STORE_DESCRIPTORS),
+            Seat::Link => return false,
         };
         self.taken[seat as usize] < seats && arrival.descriptors_above >= reserve
     }

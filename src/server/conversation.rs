@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::admission::Seat;
 use super::greeting::Greeting;
 use crate::admin::{Response, Status};
+use crate::bridge::LinkSession;
 use crate::broker::{ConnectionId, Event, Outlet};
 use crate::config::Config;
 use crate::protocol::http::{self, HttpSession, Step};
@@ -27,6 +28,7 @@ pub(super) struct Conversation {
 pub(super) enum Protocol {
     Messaging(Box<dyn Session + Send>),
     Http(HttpSession),
+    Link(Box<LinkSession>),
 }
 
 impl Protocol {
@@ -55,11 +57,13 @@ impl Protocol {
 impl Conversation {
     /// Passes an event to a messaging session, and returns that session.
     pub fn tell(&mut self, event: Event<'_>, output: &mut Output) -> Option<&dyn Session> {
-        let Some(Protocol::Messaging(session)) = &mut self.protocol else {
-            return None;
+        let session: &mut dyn Session = match self.protocol.as_mut()? {
+            Protocol::Messaging(session) => session.as_mut(),
+            Protocol::Link(session) => session.as_mut(),
+            Protocol::Http(_) => return None,
         };
         session.handle(event, output);
-        Some(&**session)
+        Some(session)
     }
 }
 

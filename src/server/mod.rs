@@ -3,6 +3,7 @@
 mod admission;
 mod complaints;
 mod conversation;
+mod dialer;
 mod greeting;
 mod switchboard;
 
@@ -17,6 +18,7 @@ use crate::message::Timestamp;
 use crate::reactor::{Reactor, StopHandle, tls};
 use admission::Admission;
 use conversation::Conversation;
+use dialer::Dialer;
 use switchboard::Switchboard;
 
 /// How long a stopping broker waits for clients to take their last bytes and hang up.
@@ -27,6 +29,7 @@ pub struct Server {
     config: Config,
     reactor: Reactor<Conversation>,
     admission: Admission,
+    dialer: Dialer,
     client_addresses: Vec<SocketAddr>,
     http_address: SocketAddr,
 }
@@ -74,7 +77,7 @@ impl Server {
         log::info!("listening for HTTP on {}", self.http_address);
         log::info!("ready");
         let mut reactor = self.reactor;
-        let mut board = Switchboard::new(broker, self.config, self.admission);
+        let mut board = Switchboard::new(broker, self.config, self.admission, self.dialer);
         while !reactor.is_asked_to_stop() {
             turn(&mut reactor, &mut board)?;
         }
@@ -98,6 +101,7 @@ impl Server {
         Ok(Self {
             client_addresses: (config.listen.iter().map(&mut listen)).collect::<Result<_, _>>()?,
             http_address: listen(&config.http)?,
+            dialer: Dialer::new(&config)?,
             config,
             reactor,
             admission,
@@ -121,12 +125,15 @@ impl fmt::Debug for Server {
 /// One turn of the loop. An error leaves held output unwritten for good.
 fn turn(reactor: &mut Reactor<Conversation>, board: &mut Switchboard) -> io::Result<()> {
     let deadline = board.broker.deadline();
-    reactor.poll((deadline != Timestamp::NEVER).then(|| deadline.since(wall_clock())))?;
+    let for_broker = (deadline != Timestamp::NEVER).then(|| deadline.since(wall_clock()));
+    let for_links = board.dialer.patience(reactor);
+    reactor.poll(for_broker.into_iter().chain(for_links).min())?;
     let start = Instant::now();
     board.now = wall_clock();
 
     // Read, decode, apply, append.
     reactor.read(board);
+    board.dialer.run(reactor, &mut board.broker, board.now);
     board.broker.dispatch(reactor, board.now)?;
 
     // What needs no flush goes first. The rest shares one.

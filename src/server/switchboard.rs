@@ -6,12 +6,13 @@ use std::time::Instant;
 use super::admission::{Admission, Seat};
 use super::complaints::Complaints;
 use super::conversation::{self, Conversation, HTTP_PATIENCE, Protocol};
+use super::dialer::Dialer;
 use super::{greeting, wall_clock};
 use crate::admin::Desk;
 use crate::broker::{Broker, ConnectionId, Event, Seen};
 use crate::config::{Config, format_duration};
 use crate::message::Timestamp;
-use crate::protocol::{Context, Output};
+use crate::protocol::{Context, Output, Session};
 use crate::reactor::{Arrival, Ending, Handler, Link, SocketId};
 
 pub(super) struct Switchboard {
@@ -19,14 +20,16 @@ pub(super) struct Switchboard {
     /// The wall clock at the start of this turn.
     pub now: Timestamp,
     pub desk: Desk,
+    pub dialer: Dialer,
     config: Config,
     admission: Admission,
     complaints: Complaints,
 }
 
 impl Switchboard {
-    pub fn new(broker: Broker, config: Config, admission: Admission) -> Self {
+    pub fn new(broker: Broker, config: Config, admission: Admission, dialer: Dialer) -> Self {
         Self {
+            dialer,
             broker,
             now: wall_clock(),
             desk: Desk::new(wall_clock()),
@@ -91,7 +94,7 @@ impl Handler<Conversation> for Switchboard {
             return None;
         };
         link.deadline = Instant::now().checked_add(match seat {
-            Seat::Client | Seat::TurnedAway => self.config.limits.login_timeout,
+            Seat::Client | Seat::TurnedAway | Seat::Link => self.config.limits.login_timeout,
             Seat::Operator => HTTP_PATIENCE,
         });
         Some(Conversation {
@@ -126,6 +129,11 @@ impl Handler<Conversation> for Switchboard {
                 conversation::follow_session(session.as_ref(), link);
                 taken
             }
+            Some(Protocol::Link(session)) => {
+                let taken = session.receive(input, &mut context);
+                conversation::follow_session(session.as_ref(), link);
+                taken
+            }
             Some(Protocol::Http(session)) => {
                 let (taken, step) = session.receive(input, &mut self.desk, &mut context);
                 conversation::follow_http(step, input.len() - taken, link);
@@ -145,6 +153,11 @@ impl Handler<Conversation> for Switchboard {
         ending: Ending,
         output: &mut Output,
     ) {
+        if let Some(Protocol::Link(session)) = conversation.protocol {
+            return self
+                .dialer
+                .hang_up(id, *session, ending, &mut self.broker, self.now);
+        }
         if let Some(cause) = self.grievance(&conversation, ending) {
             self.evict(&mut conversation, &cause, output);
         }

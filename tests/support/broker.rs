@@ -123,6 +123,12 @@ impl Broker {
         });
     }
 
+    /// Restarts it with another config file.
+    pub fn reconfigure(&mut self, config: &str) {
+        fs::write(self.directory.path().join("config.toml"), config).unwrap();
+        self.restart();
+    }
+
     /// The number in a line of `/proc/PID/status`, such as `Threads`, or `RssAnon` in KiB.
     pub fn status(&self, field: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();

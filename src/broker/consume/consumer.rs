@@ -93,6 +93,8 @@ pub struct Consumer {
     pub(super) followers: BTreeSet<(ConsumerId, CursorId)>,
     pub(super) last_serving: u64,
     pub dispatched: u64,
+    /// It is a link, and no application.
+    pub forwards: bool,
 }
 
 impl Consumer {
@@ -123,6 +125,7 @@ impl Consumer {
             followers: BTreeSet::new(),
             last_serving: 0,
             dispatched: 0,
+            forwards: false,
         }
     }
 

@@ -217,6 +217,7 @@ impl Broker {
         };
         if redeliveries > 0
             && !consumer.spec.browser
+            && !consumer.forwards
             && self.exceeds_delivery_limit(cursor, stored, redeliveries, round.now)
         {
             return Fate::NotSent;
@@ -262,7 +263,7 @@ impl Broker {
         round: &mut Round<'_>,
     ) {
         let (tag, seq) = (self.consumers.next_tag(), loaded.entry.seq);
-        let news = if consumer.spec.browser {
+        let news = if consumer.spec.browser || consumer.forwards {
             None
         } else {
             self.take_news(cursor.subscription)
@@ -281,6 +282,7 @@ impl Broker {
         let delivery = Delivery {
             redeliveries,
             first_of_group,
+            stamp: loaded.entry.stamp,
             ..first_delivery(consumer, tag, destination, message)
         };
         let missed =
@@ -302,6 +304,10 @@ impl Broker {
             Item::Stored { cursor, seq, size }
         };
         self.note_sent(consumer, tag, item, news.map(|(_, total)| total));
+        // Whatever the policy, another broker must not learn of a stamp that a crash can take back.
+        if consumer.forwards {
+            return round.outlet.hold(consumer.connection);
+        }
         // The flush makes the message durable, and with it the record that it was dispatched.
         if is_persistent && self.await_flush(self.store.revision()) {
             round.outlet.hold(consumer.connection);
@@ -349,6 +355,7 @@ fn first_delivery<'a>(
         message,
         redeliveries: 0,
         first_of_group: false,
+        stamp: Default::default(),
     }
 }
 

@@ -15,6 +15,8 @@ pub enum Local {
     Connection(u64),
     /// A durable outlives its connections, so it goes by their client ID.
     Client(u64),
+    /// Whatever came from another broker. For a forwarder this is a guess, and its link decides.
+    Forwarded,
 }
 
 pub struct Filter {
@@ -46,6 +48,14 @@ impl Filter {
         }))
     }
 
+    pub fn for_forwarder() -> Rc<Self> {
+        Rc::new(Self {
+            selector: None,
+            local: Some(Local::Forwarded),
+            cost: 0,
+        })
+    }
+
     pub fn cost(&self) -> usize {
         self.cost
     }
@@ -61,6 +71,7 @@ impl Filter {
         let is_local = match self.local {
             Some(Local::Connection(digest)) => message.publisher == digest,
             Some(Local::Client(digest)) => message.publisher & !CONNECTION_BITS == digest,
+            Some(Local::Forwarded) => message.forwarded_by.is_some(),
             None => false,
         };
         !is_local && self.selects(message, 0)
@@ -157,7 +168,13 @@ impl Broker {
     ) -> bool {
         budget.spend(filter.cost);
         // A dead letter that is replayed to this subscription has passed its filter before.
-        let is_owed = |message: Message<'_>| message.bound_for.is_some() || filter.admits(&message);
+        let is_owed = |message: Message<'_>| {
+            message.bound_for.is_some()
+                || match filter.local {
+                    Some(Local::Forwarded) => !self.stays_here(id, &message),
+                    _ => filter.admits(&message),
+                }
+        };
         let is_owed = self.store.message(loaded).is_none_or(is_owed);
         if !is_owed {
             self.store

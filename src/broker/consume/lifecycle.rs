@@ -32,6 +32,9 @@ impl Broker {
             .as_ref()
             .map(|id| self.config.client_policy(id).sharable);
         spec.sharable = spec.sharable.or(configured);
+        if let Some(address) = self.without_member_names(spec.address.borrowed())? {
+            spec.address = address;
+        }
         spec.selector = spec.selector.filter(|text| !text.trim().is_empty());
         check_count(
             self.consumers.by_id.len(),
@@ -220,7 +223,7 @@ impl Broker {
         }
     }
 
-    fn add_consumer(
+    pub(super) fn add_consumer(
         &mut self,
         mut consumer: Box<Consumer>,
         destinations: &[DestinationId],
@@ -272,7 +275,7 @@ impl Broker {
         id
     }
 
-    fn attach(&mut self, consumer: &mut Consumer, id: DestinationId) {
+    pub(super) fn attach(&mut self, consumer: &mut Consumer, id: DestinationId) {
         let Some(destination) = self.destinations.get_mut(id) else {
             return;
         };

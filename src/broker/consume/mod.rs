@@ -4,6 +4,7 @@ mod acks;
 mod consumer;
 mod dispatch;
 mod filter;
+mod forwarding;
 mod lifecycle;
 mod missed;
 mod plain;

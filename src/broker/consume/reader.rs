@@ -28,6 +28,8 @@ pub struct Reader {
     stirred: Vec<CursorId>,
     /// The next message of the other cursors that had one. Another consumer may have taken it since.
     heads: BinaryHeap<Head>,
+    /// Merges by log order alone.
+    pub ignores_priority: bool,
 }
 
 impl Reader {
@@ -69,7 +71,11 @@ impl Reader {
                 match found {
                     Some(stored) if is_alone => return Some((cursor, stored)),
                     Some(Stored { lane, entry, .. }) => self.heads.push(Head {
-                        priority: lane.priority(),
+                        priority: if self.ignores_priority {
+                            0
+                        } else {
+                            lane.priority()
+                        },
                         stamp: Reverse(entry.stamp),
                         cursor,
                         seq: entry.seq,

@@ -30,6 +30,9 @@ pub struct NewDurable {
     pub no_local: bool,
     #[serde(default)]
     pub retroactive: bool,
+    /// Also on the other members of its distributed topic.
+    #[serde(default)]
+    pub every_member: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -98,6 +101,8 @@ impl Broker {
         now: Timestamp,
     ) -> Result<SubscriptionId, Denial> {
         let topic = Address::topic(new.topic.as_str());
+        let plain = self.without_member_names(topic)?;
+        let topic = plain.as_ref().map_or(topic, Address::borrowed);
         let client_id = new.client_id.unwrap_or_else(|| new.name.clone());
         check_name(&client_id, "client ID", RefusalKind::InvalidClientId)?;
         checked_parts(topic, &Default::default(), Right::Subscribe).map(drop)?;
@@ -123,7 +128,10 @@ impl Broker {
             paused: false,
             rewinding_to: new.retroactive.then_some(Timestamp(0)),
         };
-        Ok(self.add_durable(durable, None, now)?)
+        Ok(match new.every_member {
+            true => self.add_durable_everywhere(durable, now)?,
+            false => self.add_durable(durable, None, now)?,
+        })
     }
 
     pub fn delete_durable(&mut self, id: SubscriptionId) -> Result<(), Denial> {

@@ -85,7 +85,9 @@ impl Report for ConsumerReport {
     }
 
     fn describe(broker: &Broker, operator: &Operator, id: u64) -> Option<Self> {
-        let consumer = broker.consumers.get(ConsumerId(id))?;
+        // A forwarder's consumer has no one destination. It shows as its link.
+        let consumer = (broker.consumers.get(ConsumerId(id)))
+            .filter(|it| !(it.forwards && it.is_durable()))?;
         let (spec, login) = (
             &consumer.spec,
             &broker.connections.get(consumer.connection)?.login,

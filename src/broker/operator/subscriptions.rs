@@ -201,6 +201,9 @@ impl Broker {
             Subscription::Queue => (party("queue", home().map(|queue| queue.name)), home()),
             Subscription::Retention => (party("retention", None), home()),
             Subscription::Schedule => (party("schedule", None), None),
+            Subscription::Forwarder(forwarder) => {
+                (party("link", Some(forwarder.link.clone())), None)
+            }
             Subscription::Transaction(transaction) => (
                 party("transaction", transaction.xid.as_ref().map(xid_text)),
                 None,

@@ -13,7 +13,7 @@ use super::consume::MISSED_PROPERTY;
 use super::destinations::checked_parts;
 use super::limits::{check_message, disk_full};
 use super::upkeep::Chore;
-use super::{Broker, ConnectionId, Refusal, TransactionId};
+use super::{Broker, ConnectionId, ENVELOPES, Refusal, TransactionId};
 use crate::auth::Right;
 use crate::message::{Address, MAX_PRIORITY, Message, MessageId, Properties, Timestamp};
 use crate::store::{DestinationId, Need, SubscriptionId};
@@ -83,6 +83,9 @@ impl Broker {
         transaction: Option<&TransactionId>,
         now: Timestamp,
     ) -> Result<(), Refusal> {
+        if to == ENVELOPES {
+            return self.take_from_peer(connection, message.body.bytes.unwrap_or_default(), now);
+        }
         let identity = self.connections.logged_in(connection)?.identity.clone();
         self.publish_as(
             &identity,
@@ -106,6 +109,8 @@ impl Broker {
         _now: Timestamp,
     ) -> Result<(), Refusal> {
         let identity = self.connections.logged_in(connection)?.identity.clone();
+        let plain = self.without_member_names(to)?;
+        let to = plain.as_ref().map_or(to, Address::borrowed);
         let mut lasting =
             checked_parts(to, &identity, Right::Publish)?.filter(|part| !part.kind.is_temporary());
         lasting.try_for_each(|part| self.resolve(part).map(drop))
@@ -121,6 +126,8 @@ impl Broker {
         now: Timestamp,
     ) -> Result<bool, Refusal> {
         check_message(message, &self.config.limits)?;
+        let plain = self.without_member_names(to)?;
+        let to = plain.as_ref().map_or(to, Address::borrowed);
         let delay = schedule::delay_of(message)?;
         let without_notice = message
             .properties

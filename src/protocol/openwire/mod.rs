@@ -1,5 +1,6 @@
 //! OpenWire, the protocol of ActiveMQ's JMS, .NET and C++ clients.
 
+pub mod client;
 pub mod codec;
 mod session;
 

@@ -33,6 +33,16 @@ pub enum Subscription {
     Schedule,
     /// Is owed the messages that a transaction has staged.
     Transaction(Box<Transaction>),
+    /// Is owed the messages that a link has yet to get to another broker.
+    Forwarder(Box<Forwarder>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Forwarder {
+    /// The link's kind and name.
+    pub link: String,
+    /// Random. It tells the other side that this forwarder's numbers start afresh.
+    pub incarnation: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -31,6 +31,21 @@ impl Producers {
             .is_some_and(|window| window.taken.contains(Seq(sequence)))
     }
 
+    /// The highest number taken from the producer.
+    pub fn latest(&self, producer: &str) -> Option<u64> {
+        Some(self.0.get(producer)?.taken.last()?.0)
+    }
+
+    /// The pinned producers whose names start with `prefix`, each with its highest number.
+    pub fn pinned_under(&self, prefix: &str) -> Vec<(String, u64)> {
+        let from_prefix = self.0.range(prefix.to_owned()..);
+        from_prefix
+            .take_while(|(name, _)| name.starts_with(prefix))
+            .filter(|(_, window)| window.last_heard == Stamp(u64::MAX))
+            .filter_map(|(name, window)| Some((name.clone(), window.taken.last()?.0)))
+            .collect()
+    }
+
     /// If there are too many producers, the stamp before which the silent ones should go.
     pub fn overdue(&self) -> Option<Stamp> {
         if self.0.len() <= MAX_PRODUCERS {

@@ -54,6 +54,14 @@ impl SeqSet {
         above.fold(below, u64::saturating_add)
     }
 
+    /// The highest member.
+    pub fn last(&self) -> Option<Seq> {
+        match self.above.last_key_value() {
+            Some((upper, bits)) => Some(join(*upper, bits.0.max()?)),
+            None => self.offset.0.checked_sub(1).map(Seq),
+        }
+    }
+
     /// The lowest member from `from` on.
     pub fn next_present(&self, from: Seq) -> Option<Seq> {
         if from < self.offset {

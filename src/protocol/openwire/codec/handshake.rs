@@ -8,6 +8,9 @@ use crate::message::encoding::Malformed;
 use crate::message::java::values::{self, Spelling};
 use crate::message::{Properties, Value};
 
+/// The name that we give in an offer.
+pub const PROVIDER: &str = "Restante";
+
 const MAGIC: [u8; 8] = *b"ActiveMQ";
 
 const MAX_INACTIVITY: &str = "MaxInactivityDuration";

@@ -15,7 +15,7 @@ use std::fmt;
 
 pub use commands::*;
 use fields::{Decoder, Encoder, Field, Structure};
-pub use handshake::Offer;
+pub use handshake::{Offer, PROVIDER};
 pub use ids::*;
 pub use message::{Block, MessageFields, Scratch, SendHead, WireMessage};
 

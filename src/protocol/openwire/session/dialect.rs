@@ -79,7 +79,7 @@ impl Dialect {
             version: Version::NEWEST,
             max_inactivity: self.max_inactivity,
             max_frame_bytes: Some(max_frame_bytes as u64),
-            provider_name: "Restante".into(),
+            provider_name: PROVIDER.into(),
             provider_version: env!("CARGO_PKG_VERSION").into(),
         };
         offer.write(out);

@@ -18,6 +18,7 @@ use std::time::Duration;
 use log::{debug, warn};
 
 use self::connection::Connection;
+pub(super) use self::dialect::BEAT;
 use self::dialect::Dialect;
 use super::codec::{self, Command, Header, SIZE_BYTES, SendHead, TransactionId};
 use crate::broker::{Event, Progress, Refusal, RefusalKind, Seen};

@@ -1,0 +1,338 @@
+//! A link to a NATS JetStream cluster: publishes this member's envelopes to one stream, and reads
+//! those of all the others from it.
+//!
+//! JetStream redelivers only after a wait, behind newer messages. To keep order, any sign of a
+//! lost delivery ends the connection, and the next one makes the consumer anew at its last ack.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::outbox::Answer;
+use super::{Carrier, Port, Sealer, unique_name};
+use crate::broker::Delivery;
+use crate::config::LinkSettings;
+use crate::message::envelope::Place;
+use crate::protocol::KeepAlive;
+use crate::protocol::nats::codec::{self, Frame, Info};
+use crate::protocol::nats::jetstream::{self, Names, Progress, Request};
+
+const REPLICAS_IN_A_CLUSTER: u8 = 3;
+/// A request that meets an election is never answered. Counted in ticks.
+const PATIENCE: u32 = 6;
+/// One is sent each tick, so that the next is there before this one ends.
+const PULL_LIFETIME: Duration = Duration::from_secs(2);
+/// Far below what a server buffers before it drops a client for being slow.
+const PULL_BYTES: usize = 8 << 20;
+/// The last words of the subjects that answers come on. A publish has its ticket there.
+const SETUP: &str = "setup";
+const PULL: &str = "pull";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Step {
+    Greeting,
+    FindingStream,
+    CreatingStream,
+    FindingConsumer,
+    /// It is to start again at this place in the stream.
+    DeletingConsumer(u64),
+    CreatingConsumer,
+    /// With the consumer's number for the last delivery.
+    Running(u64),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Security {
+    Plain,
+    TlsAfterGreeting,
+    TlsNow,
+    Tls,
+}
+
+pub struct Backbone {
+    settings: LinkSettings,
+    names: Names,
+    sealer: Sealer,
+    inbox: String,
+    security: Security,
+    step: Step,
+    server: Info,
+    /// The server's limit on a message, or the stream's if that is lower.
+    max_bytes: usize,
+    /// The number of the first message that this connection sent.
+    first_number: Option<u64>,
+    /// Empty between messages, and kept for its capacity.
+    id: String,
+    /// Ticks since the last answer to a pull or a step of the setup.
+    unanswered: u32,
+    /// The oldest unconfirmed message, and for how many ticks it has been that.
+    awaited: (Option<u64>, u32),
+}
+
+impl Backbone {
+    pub fn new(link: &LinkSettings, sealer: Sealer, uses_tls: bool) -> Self {
+        Self {
+            settings: link.clone(),
+            names: Names::new(&link.name, &sealer.origin),
+            sealer,
+            inbox: format!("_INBOX.{}", unique_name()),
+            security: match uses_tls {
+                true => Security::TlsAfterGreeting,
+                false => Security::Plain,
+            },
+            step: Step::Greeting,
+            server: Info::default(),
+            max_bytes: 0,
+            first_number: None,
+            id: String::new(),
+            unanswered: 0,
+            awaited: (None, 0),
+        }
+    }
+
+    fn log_in(&mut self, server: Info, out: &mut Vec<u8>) -> Result<(), String> {
+        match self.security {
+            Security::Plain if server.tls_required => {
+                return Err("the server requires TLS: start its address with tls://".into());
+            }
+            Security::Plain => {}
+            _ if server.tls_required || server.tls_available => self.security = Security::TlsNow,
+            _ => return Err("the server does not offer TLS".into()),
+        }
+        let login = json!({
+            "name": self.sealer.origin,
+            "lang": "restante",
+            "version": env!("CARGO_PKG_VERSION"),
+            "protocol": 1,
+            "verbose": false,
+            "headers": true,
+            "no_responders": true,
+            "tls_required": self.security != Security::Plain,
+            "user": self.settings.user,
+            "pass": self.settings.password,
+            "auth_token": self.settings.token,
+        });
+        codec::connect(&login, &self.inbox, out);
+        (self.max_bytes, self.server) = (server.max_payload, server);
+        self.step = Step::FindingStream;
+        self.ask(&self.names.find_stream(), SETUP, out);
+        Ok(())
+    }
+
+    /// Takes the setup one step on: stream and consumer are created if they are missing.
+    fn set_up(&mut self, answer: jetstream::Answer, port: &mut Port<'_, '_>) -> Result<(), String> {
+        let names = &self.names;
+        let code = answer.error.as_ref().map(|error| error.err_code);
+        let (step, request) = match (self.step, code) {
+            (Step::FindingStream, Some(jetstream::STREAM_NOT_FOUND)) => {
+                let usual = self
+                    .server
+                    .cluster
+                    .as_ref()
+                    .map_or(1, |_| REPLICAS_IN_A_CLUSTER);
+                let replicas = self.settings.replicas.unwrap_or(usual);
+                let request = names.create_stream(replicas, self.settings.max_age);
+                (Step::CreatingStream, request)
+            }
+            (Step::FindingStream | Step::CreatingStream, None) => {
+                if let Ok(limit @ 1..) = usize::try_from(answer.config.max_msg_size) {
+                    self.max_bytes = self.max_bytes.min(limit);
+                }
+                (Step::FindingConsumer, names.find_consumer())
+            }
+            (Step::FindingConsumer, Some(jetstream::CONSUMER_NOT_FOUND)) => {
+                (Step::CreatingConsumer, names.create_consumer(1))
+            }
+            (Step::FindingConsumer, None) if answer.has_unacknowledged() => {
+                let first = answer.first_unacknowledged();
+                (Step::DeletingConsumer(first), names.delete_consumer())
+            }
+            (Step::DeletingConsumer(first), None) => {
+                (Step::CreatingConsumer, names.create_consumer(first))
+            }
+            (Step::FindingConsumer | Step::CreatingConsumer, None) => {
+                self.step = Step::Running(answer.delivered.consumer_seq);
+                self.pull(port.out());
+                return port.open();
+            }
+            _ => {
+                let error = answer.error.unwrap_or_default();
+                return Err(format!(
+                    "cannot set up the stream and its consumer: {error}"
+                ));
+            }
+        };
+        self.step = step;
+        self.ask(&request, SETUP, port.out());
+        Ok(())
+    }
+
+    fn hear_answer(
+        &mut self,
+        to: &str,
+        answer: &codec::Delivery<'_>,
+        port: &mut Port<'_, '_>,
+    ) -> Result<(), String> {
+        match (to, answer.status) {
+            (_, Some("503")) => Err("JetStream is off, or has no leader for the stream".into()),
+            (PULL, Some(status)) if status.starts_with("408") => {
+                self.unanswered = 0;
+                Ok(())
+            }
+            (PULL, Some(status)) if status.ends_with("Exceeds MaxBytes") => {
+                self.pull(port.out());
+                Ok(())
+            }
+            (_, Some(status)) => Err(format!("JetStream says {status}")),
+            (SETUP, None) => {
+                self.unanswered = 0;
+                self.set_up(jetstream::Answer::parse(answer.payload)?, port)
+            }
+            (ticket, None) => {
+                let ticket = ticket.parse().map_err(|_| "an answer came unasked")?;
+                let answer = jetstream::Answer::parse(answer.payload)?;
+                port.answer(ticket, judge(answer))
+            }
+        }
+    }
+
+    /// Returns where its ack goes.
+    fn take<'a>(
+        &mut self,
+        delivery: &codec::Delivery<'a>,
+        port: &mut Port<'_, '_>,
+    ) -> Result<&'a str, String> {
+        let reply_to = delivery.reply_to.unwrap_or_default();
+        let progress = Progress::of_first_delivery(reply_to)
+            .filter(|it| Step::Running(it.consumer_seq.wrapping_sub(1)) == self.step)
+            .ok_or("a delivery was lost or repeated, so the consumer starts again")?;
+        let context = &mut *port.context;
+        (context.broker)
+            .take_from_backbone(port.link, context.connection, delivery.payload, context.now)
+            .map_err(|refusal| format!("cannot take a message: {refusal}"))?;
+        (self.step, self.unanswered) = (Step::Running(progress.consumer_seq), 0);
+        Ok(reply_to)
+    }
+
+    fn read<'a>(
+        &mut self,
+        input: &mut &'a [u8],
+        last_taken: &mut Option<&'a str>,
+        port: &mut Port<'_, '_>,
+    ) -> Result<(), String> {
+        while let Some(frame) = codec::decode(input)? {
+            match frame {
+                Frame::Info(server) if self.step == Step::Greeting => {
+                    self.log_in(server, port.out())?;
+                    if self.security == Security::TlsNow && !input.is_empty() {
+                        return Err("the server went on without TLS".into());
+                    }
+                }
+                Frame::Message(message) => {
+                    let answered = message.subject.strip_prefix(&self.inbox);
+                    match answered.and_then(|rest| rest.strip_prefix('.')) {
+                        Some(to) => self.hear_answer(to, &message, port)?,
+                        None => *last_taken = Some(self.take(&message, port)?),
+                    }
+                }
+                Frame::Ping => port.out().extend(codec::PONG),
+                Frame::Error(cause) => return Err(format!("the server says: {cause}")),
+                Frame::Info(_) | Frame::Nothing => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn pull(&self, out: &mut Vec<u8>) {
+        let max_bytes = PULL_BYTES.max(self.server.max_payload.saturating_mul(2));
+        self.ask(&self.names.pull(PULL_LIFETIME, max_bytes), PULL, out);
+    }
+
+    fn ask(&self, request: &Request, answer_to: &str, out: &mut Vec<u8>) {
+        let reply_to = format_args!("{}.{answer_to}", self.inbox);
+        codec::publish(&request.subject, reply_to, request.body.as_bytes(), out);
+    }
+}
+
+impl Carrier for Backbone {
+    fn receive(&mut self, input: &mut &[u8], port: &mut Port<'_, '_>) -> Result<(), String> {
+        let mut last_taken = None;
+        let outcome = self.read(input, &mut last_taken, port);
+        if let Some(reply_to) = last_taken {
+            codec::publish(reply_to, "", b"+ACK", port.out());
+            port.context.confirm();
+        }
+        outcome
+    }
+
+    fn send(
+        &mut self,
+        ticket: u16,
+        place: Place,
+        delivery: &Delivery<'_>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), String> {
+        // Members pass over a copy that was stored behind a hole. With all this in its id, such a
+        // copy cannot keep a later attempt out for good.
+        let (incarnation, first) = (self.sealer.incarnation, self.first_number);
+        let (first, previous, number) =
+            (first.unwrap_or(place.number), place.previous, place.number);
+        self.id.clear();
+        let _infallible = write!(
+            self.id,
+            "{incarnation:016x}{first:016x}{previous:016x}{number:016x}"
+        );
+        let payload = self.sealer.seal(place, delivery);
+        let size = codec::header_bytes(jetstream::ID_HEADER, &self.id) + payload.len();
+        if size > self.max_bytes {
+            let limit = self.max_bytes;
+            return Err(format!("it takes {size} bytes, and NATS allows {limit}"));
+        }
+        self.first_number = Some(first);
+        let (header, reply_to) = (
+            (jetstream::ID_HEADER, self.id.as_str()),
+            format_args!("{}.{ticket}", self.inbox),
+        );
+        codec::publish_with_header(&self.names.subject, reply_to, header, payload, out);
+        Ok(())
+    }
+
+    /// The pulls show each side that the other is there.
+    fn keep_alive(&self) -> KeepAlive {
+        KeepAlive::default()
+    }
+
+    fn wants_tls(&self) -> bool {
+        self.security == Security::TlsNow
+    }
+
+    fn note_tls(&mut self) {
+        self.security = Security::Tls;
+    }
+
+    fn tick(&mut self, port: &mut Port<'_, '_>) -> Result<(), String> {
+        self.awaited = match (port.outbox.awaited(), self.awaited) {
+            (oldest @ Some(_), (before, ticks)) if oldest == before => (oldest, ticks + 1),
+            (oldest, _) => (oldest, 0),
+        };
+        self.unanswered += 1;
+        if self.unanswered.max(self.awaited.1) > PATIENCE {
+            return Err(format!("JetStream has not answered for {PATIENCE} seconds"));
+        }
+        if let Step::Running(_) = self.step {
+            self.pull(port.out());
+        }
+        Ok(())
+    }
+}
+
+fn judge(answer: jetstream::Answer) -> Answer {
+    match answer.error {
+        None => Answer::Stored(answer.seq),
+        Some(error) if error.err_code == jetstream::MESSAGE_TOO_LARGE => {
+            Answer::Unfit(error.to_string())
+        }
+        Some(error) => Answer::Refused(error.to_string()),
+    }
+}

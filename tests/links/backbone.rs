@@ -1,0 +1,174 @@
+//! Replicated topics through Debian's NATS server.
+
+use std::io::Write;
+use std::net::{SocketAddr, TcpStream};
+use std::process::Command;
+
+use restante::message::Address;
+
+use crate::cable::Cable;
+use crate::fixtures::*;
+use crate::load::{Load, assert_replicated};
+use crate::support::assert_contains;
+use crate::support::broker::Broker;
+use crate::support::certificates::Certificates;
+use crate::support::random::Random;
+
+fn nats(address: SocketAddr, arguments: &[&str]) -> OtherServer {
+    let mut command = Command::new("nats-server");
+    // Debian puts it where only root's path looks.
+    command.env("PATH", format!("{}:/usr/sbin", env!("PATH")));
+    command.args(["--jetstream", "--store_dir", ".", "--addr", "127.0.0.1"]);
+    command
+        .args(["--port", &address.port().to_string()])
+        .args(arguments);
+    OtherServer::start(command, address)
+}
+
+fn cluster() -> [OtherServer; 3] {
+    let addresses: [_; 6] = free_addresses();
+    let routes: Vec<_> = addresses[3..]
+        .iter()
+        .map(|it| format!("nats://{it}"))
+        .collect();
+    [0, 1, 2].map(|node| {
+        let name = format!("node{node}");
+        let arguments = [
+            ["--name", &name],
+            ["--cluster_name", "test"],
+            ["--cluster", &routes[node]],
+            ["--routes", &routes.join(",")],
+        ];
+        nats(addresses[node], arguments.as_flattened())
+    })
+}
+
+fn config(name: &str, addresses: &[String], keys: &str) -> String {
+    format!("name = '{name}'\n{REPLICATED}[backbone]\naddress = {addresses:?}\n{keys}")
+}
+
+/// It has the durable `reader` before it first hears from the backbone.
+fn member(config: &str) -> Broker {
+    let mut broker = Broker::start();
+    drop(reader(&broker));
+    broker.reconfigure(config);
+    broker
+}
+
+#[test]
+#[ignore = "needs nats-server: tests/run links"]
+fn three_members_lose_double_and_reorder_nothing_when_a_node_dies() {
+    let (mut nodes, mut random) = (cluster(), Random::seeded());
+    let cables = nodes.each_ref().map(|node| Cable::to(node.address));
+    let mut addresses = cables.each_ref().map(|cable| cable.address.to_string());
+    let mut members = ["one", "two", "three.example"].map(|name| {
+        addresses.rotate_left(1);
+        member(&config(name, &addresses, ""))
+    });
+    for member in &members {
+        member.wait_for_log("the link to backbone RESTANTE is up");
+    }
+    let load = Load::start(members.iter().map(|it| it.address).collect(), TOPIC);
+    for round in 0..9 {
+        load.wait_for_more(500 + random.below(500));
+        let victim = random.below(3) as usize;
+        match round {
+            1 | 7 => members[victim].restart(),
+            4 => nodes[stream_leader(nodes[0].address)].kill(),
+            _ => cables[victim].cut(),
+        }
+    }
+    let confirmed = load.finish();
+    assert_replicated(members.iter().map(reader).collect(), &confirmed);
+}
+
+fn stream_leader(address: SocketAddr) -> usize {
+    use std::io::{BufRead, BufReader};
+    let mut socket = TcpStream::connect(address).unwrap();
+    socket
+        .set_read_timeout(Some(crate::support::PATIENCE))
+        .unwrap();
+    let request = "CONNECT {}\r\nSUB answer 1\r\nPUB $JS.API.STREAM.INFO.RESTANTE answer 0\r\n\r\n";
+    socket.write_all(request.as_bytes()).unwrap();
+    let mut lines = BufReader::new(socket).lines().map(Result::unwrap);
+    let answer = lines.find(|line| line.starts_with('{')).unwrap();
+    let answer: serde_json::Value = serde_json::from_str(&answer).unwrap();
+    assert_eq!(answer["config"]["num_replicas"], 3);
+    let leader = answer["cluster"]["leader"].as_str().unwrap();
+    leader.strip_prefix("node").unwrap().parse().unwrap()
+}
+
+#[test]
+#[ignore = "needs nats-server: tests/run links"]
+fn a_late_member_gets_its_share_and_what_cannot_cross_blocks_nothing() {
+    let [address] = free_addresses();
+    let _server = nats(address, &[]);
+    let config = |name| config(name, &[format!("nats://{address}")], "");
+    let first = member(&config("first"));
+    first.wait_for_log("is up");
+    let mut stranger = TcpStream::connect(address).unwrap();
+    stranger
+        .write_all(b"CONNECT {}\r\nPUB restante.RESTANTE.x 4\r\njunk\r\n")
+        .unwrap();
+    assert_eq!(first_in(first.address, "/queue/ActiveMQ.DLQ").body, "junk");
+
+    let (large, too_large) = ("x".repeat(1_000_000), "y".repeat(1 << 20));
+    let mut bodies = vec!["one", &too_large];
+    bodies.extend([large.as_str(); 20]);
+    bodies.push("two");
+    publish(first.address, TOPIC, &bodies);
+    let letter = first_in(first.address, "/queue/ActiveMQ.DLQ");
+    assert_contains(
+        letter.header("dlqDeliveryFailureCause").unwrap(),
+        "NATS allows 1048576",
+    );
+
+    let second = member(&config("second"));
+    bodies.remove(1);
+    expect_bodies(&mut reader(&second), &bodies);
+    let topic = Address::topic("disquota");
+    crate::typed::assert_messages_cross_intact(first.address, second.address, topic);
+    assert!(!second.log().contains("is down"));
+}
+
+#[test]
+#[ignore = "needs nats-server: tests/run links"]
+fn members_log_in_over_tls() {
+    let (certificates, [address]) = (Certificates::generate(), free_addresses());
+    let Certificates {
+        authority,
+        certificate,
+        key,
+        ..
+    } = &certificates;
+    let arguments = [
+        "--tls",
+        "--tlscert",
+        certificate,
+        "--tlskey",
+        key,
+        "--user",
+        "link",
+        "--pass",
+        "secret",
+    ];
+    let _server = nats(address, &arguments);
+    let secure = |name, password| {
+        let keys = format!("user = 'link'\npassword = '{password}'\nca = '{authority}'");
+        config(
+            name,
+            &[format!("tls://localhost:{}", address.port())],
+            &keys,
+        )
+    };
+    let mut first = member(&config("first", &[address.to_string()], ""));
+    publish(first.address, TOPIC, &["waits"]);
+    first.wait_for_log("the server requires TLS");
+    first.reconfigure(&secure("first", "wrong"));
+    first.wait_for_log("Authorization Violation");
+    first.reconfigure(&secure("first", "secret"));
+    expect_bodies(
+        &mut reader(&member(&secure("second", "secret"))),
+        &["waits"],
+    );
+}
