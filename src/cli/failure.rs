@@ -37,8 +37,9 @@ impl Failure {
             Self::Failed(cause) => (cause, ExitCode::FAILURE),
             Self::OutputClosed => return ExitCode::SUCCESS,
         };
+        let line = format!("{program}: {}\n", Escaped::lines(&message));
         // If standard error is closed too, the exit code is all that is left to say it with.
-        let _ = writeln!(io::stderr(), "{program}: {}", Escaped::lines(&message));
+        let _ = io::stderr().write_all(line.as_bytes());
         code
     }
 }

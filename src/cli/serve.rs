@@ -65,12 +65,12 @@ fn run(matches: &Matches) -> Result<(), Failure> {
         .format_target(false)
         .format_timestamp_millis()
         .init();
+    log::info!("restante {} is starting", env!("CARGO_PKG_VERSION"));
     if let Err(cause) = descriptors::raise_limit() {
         log::warn!("cannot raise the limit on open files: {cause}");
     }
     let server = Server::with_config(config)?;
     server.stop_on_signals().explain("cannot handle signals")?;
-    log::info!("restante {} is starting", env!("CARGO_PKG_VERSION"));
     Ok(server.run()?)
 }
 

@@ -9,6 +9,7 @@ use super::*;
 use crate::protocol::KeepAlive;
 
 const MIB: usize = 1 << 20;
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Takes whole lines. `echo`, `hold` and `bye` are answered with themselves; `pause` pauses.
 #[derive(Default)]
@@ -94,6 +95,8 @@ impl Rig {
     fn client(&mut self) -> (TcpStream, SocketId) {
         let id = self.reactor.next_id();
         let socket = TcpStream::connect(self.address).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_write_timeout(Some(PATIENCE)).unwrap();
         self.turn_until(|rig| rig.reactor.next_id() != id);
         (socket, id)
     }
@@ -112,7 +115,7 @@ impl Rig {
     }
 
     fn turn_until(&mut self, mut condition: impl FnMut(&mut Self) -> bool) {
-        let deadline = Instant::now() + Duration::from_secs(60);
+        let deadline = Instant::now() + PATIENCE;
         while !condition(self) {
             assert!(Instant::now() < deadline, "{:?}", self.owner.endings);
             self.turn();
@@ -130,6 +133,15 @@ impl Rig {
 
     fn connection(&self, id: SocketId) -> &Connection<Scanned> {
         &self.reactor.connections[id.key()]
+    }
+
+    /// Without a turn, so that the input stays unread.
+    fn wait_for_input(&self, id: SocketId) {
+        let deadline = Instant::now() + PATIENCE;
+        while !self.connection(id).transport.has_unread_input() {
+            assert!(Instant::now() < deadline);
+            thread::yield_now();
+        }
     }
 
     /// Delivers until the socket and the buffer are both full, and returns how much that took.
@@ -203,11 +215,10 @@ fn a_flood_gets_no_more_than_its_budget_in_a_turn() {
 #[test]
 fn held_output_is_written_only_when_released() {
     let mut rig = Rig::new();
-    let (mut client, _) = rig.client();
+    let (mut client, id) = rig.client();
     client.write_all(b"echo\nhold\n").unwrap();
-    while rig.owner.lines.len() < 2 {
-        rig.read_after(Duration::ZERO);
-    }
+    rig.wait_for_input(id);
+    rig.read_after(Duration::ZERO);
     rig.reactor.write();
     assert!(rig.reactor.holds_output());
     assert_eq!(rustix::io::ioctl_fionread(&client), Ok(0));
@@ -313,9 +324,7 @@ fn a_stall_of_our_own_loop_drops_nobody() {
     rig.owner.time_limit = Some(Duration::from_secs(100));
     let (mut client, id) = rig.client();
     client.write_all(b"beat\n").unwrap();
-    while !rig.connection(id).transport.has_unread_input() {
-        thread::yield_now();
-    }
+    rig.wait_for_input(id);
     rig.reactor.now += Duration::from_secs(200);
     rig.reactor.read(&mut rig.owner);
     assert!(rig.owner.endings.is_empty());
