@@ -1,0 +1,18 @@
+//! The HTTP API. Every response that a test gets is held to the OpenAPI document.
+
+mod client;
+mod contract;
+mod destinations;
+mod durables;
+mod letters;
+mod listings;
+mod messages;
+mod metrics;
+#[path = "../scenario/mod.rs"]
+mod scenario;
+mod security;
+mod slices;
+#[path = "../support/mod.rs"]
+mod support;
+mod trace;
+mod transactions;

@@ -1,0 +1,211 @@
+//! What shows only turn by turn: that long work is sliced, what it writes, and when it is flushed.
+
+use std::time::Duration;
+
+use restante::admin::Desk;
+use restante::broker::ConnectionId;
+use restante::message::{Address, Message, MessageId};
+use restante::protocol::http::{HttpSession, Step};
+use restante::protocol::{Context, Output};
+use serde_json::{Value, json};
+
+use crate::client::assert_has;
+use crate::scenario::{Story, durable_spec, text};
+use crate::trace::fates;
+
+struct Served {
+    body: String,
+    turns: usize,
+    is_held: bool,
+}
+
+impl Served {
+    fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap()
+    }
+}
+
+fn serve(story: &mut Story, request: &str, body: &str) -> Served {
+    serve_while(story, request, body, |story| story.turn().unwrap())
+}
+
+fn serve_while(
+    story: &mut Story,
+    request: &str,
+    body: &str,
+    mut between_slices: impl FnMut(&mut Story),
+) -> Served {
+    let length = body.len();
+    let request = format!(
+        "{request} HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: {length}\r\n\r\n{body}"
+    );
+    let (mut desk, mut session, mut output) = (
+        Desk::new(story.now),
+        HttpSession::default(),
+        Output::default(),
+    );
+    for turns in 1..100_000 {
+        let mut context = Context {
+            now: story.now,
+            broker: &mut story.broker,
+            output: &mut output,
+            connection: ConnectionId(u64::MAX - 1),
+            peer: ([127, 0, 0, 1], 0).into(),
+        };
+        if session
+            .receive(request.as_bytes(), &mut desk, &mut context)
+            .1
+            == Step::Responded
+        {
+            let response = String::from_utf8(output.bytes).unwrap();
+            assert!(response.starts_with("HTTP/1.1 20"), "{response}");
+            return Served {
+                body: response.split_once("\r\n\r\n").unwrap().1.into(),
+                turns,
+                is_held: output.held,
+            };
+        }
+        desk.note_turn(Duration::ZERO);
+        between_slices(story);
+    }
+    panic!("{request} never ends");
+}
+
+#[test]
+fn a_change_is_held_for_the_flush_and_a_look_is_not() {
+    let mut story = Story::new("");
+    assert!(serve(&mut story, "POST /api/v1/topics", r#"{"name":"orders"}"#).is_held);
+    assert!(story.broker.wants_flush(story.now));
+    assert!(!serve(&mut story, "GET /api/v1/topics", "").is_held);
+}
+
+#[test]
+fn a_long_backlog_is_searched_and_purged_in_slices_that_write_little() {
+    let mut story = Story::new("");
+    story.consume("app", durable_spec("orders", 1));
+    serve(
+        &mut story,
+        "POST /api/v1/topic/messages?name=orders",
+        r#"{"count":30000}"#,
+    );
+    let query = "client_id=app&name=durable";
+    let search = serve(
+        &mut story,
+        &format!("GET /api/v1/durable/messages?{query}&selector=n=1"),
+        "",
+    );
+    assert!(search.turns > 10 && search.json()["items"] == json!([]));
+    story.pass(0);
+    let before = story.broker.store().disk_bytes();
+    let purge = serve_while(
+        &mut story,
+        &format!("POST /api/v1/durable/purge?{query}"),
+        "",
+        |story| {
+            assert!(
+                story
+                    .try_publish(Address::topic("orders"), &text("later"))
+                    .is_ok()
+            );
+        },
+    );
+    assert_eq!(purge.json(), json!({ "purged": 29_999 }));
+    assert!((10..30).contains(&purge.turns));
+    assert!(
+        story.broker.store().disk_bytes() <= before + (16 << 10),
+        "at most one more segment"
+    );
+    let report = serve(&mut story, &format!("GET /api/v1/durable?{query}"), "").json();
+    assert_has(&report, json!({ "pending": purge.turns, "in_flight": 1 }));
+}
+
+#[test]
+fn many_durables_are_listed_measured_and_deleted_in_slices() {
+    let mut story = Story::new("");
+    for n in 0..10_010 {
+        serve(
+            &mut story,
+            "POST /api/v1/durables",
+            &format!(r#"{{"name":"{n}","topic":"orders"}}"#),
+        );
+    }
+    story.publish("orders", &["one"]);
+    for request in [
+        "GET /api/v1/durables",
+        "GET /api/v1/topics",
+        "GET /api/v1/overview",
+        "GET /api/v1/store",
+    ] {
+        let served = serve(&mut story, request, "");
+        assert!(served.turns > 5 && served.body.len() < 100_000, "{request}");
+    }
+    let metrics = serve(&mut story, "GET /metrics", "");
+    assert!(metrics.turns > 50 && metrics.body.contains("\nrestante_durables_omitted 10\n"));
+    assert_eq!(
+        serve(&mut story, "POST /api/v1/topic/purge?name=orders", "").json(),
+        json!({ "purged": 10_010 })
+    );
+    assert!(serve(&mut story, "DELETE /api/v1/topic?name=orders", "").turns > 50);
+    assert_has(
+        &serve(&mut story, "GET /api/v1/overview", "").json(),
+        json!({ "durables": 0, "topics": 0 }),
+    );
+}
+
+#[test]
+fn a_trace_outlasts_compaction_and_claims_no_more_than_is_known() {
+    let mut story = Story::new("");
+    for (client, topic) in [
+        ("away", "orders"),
+        ("done", "orders"),
+        ("done with noise", "noise"),
+    ] {
+        story.register(client, durable_spec(topic, 100));
+    }
+    for (sequence, topic) in [(1, "orders"), (2, "noise"), (3, "orders")] {
+        story.publish("noise", &["noise"; 3000]);
+        let id = MessageId {
+            connection: "ID:a",
+            sequence,
+            ..MessageId::default()
+        };
+        story
+            .try_publish(
+                Address::topic(topic),
+                &Message {
+                    id,
+                    ..text("traced")
+                },
+            )
+            .unwrap();
+    }
+    story.drain("done", durable_spec("orders", 100));
+    story.publish("noise", &["noise"; 3000]);
+    story.drain("done with noise", durable_spec("noise", 100));
+    let segments = |story: &Story| story.broker.store().state().placement.segments.len();
+    let before = segments(&story);
+    let during = serve_while(&mut story, "GET /api/v1/trace?id=ID:a:0:0:3", "", |story| {
+        story.pass(30_000)
+    });
+    assert!(
+        during.turns > 1 && segments(&story) < before / 2,
+        "{before} segments, then {}",
+        segments(&story)
+    );
+    let states = |trace: Value| {
+        trace["copies"][0]["subscriptions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|fate| fate["state"].clone())
+            .collect::<Value>()
+    };
+    assert_eq!(states(during.json()), json!(["pending", "settled"]));
+    let after = serve(&mut story, "GET /api/v1/trace?id=ID:a:0:0:1", "").json();
+    assert_eq!(after["copies"][0]["subscriptions"][1]["cause"], Value::Null);
+    assert_eq!(states(after), json!(["pending", "settled"]));
+    assert_eq!(
+        fates(&serve(&mut story, "GET /api/v1/trace?id=ID:a:0:0:2", "").json()),
+        json!([])
+    );
+}
