@@ -121,11 +121,6 @@ impl<R: Row> Page<R> {
         };
         row.inspect(|_| self.remaining -= 1)
     }
-
-    /// How many rows lie beyond it.
-    pub fn left_out(&self) -> usize {
-        self.remaining - self.rows.len()
-    }
 }
 
 impl<R: Row> Visitor<R> for Page<R> {

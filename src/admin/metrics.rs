@@ -14,6 +14,8 @@ use crate::broker::{Broker, LinkState};
 
 /// Of more destinations or durables than this, those with the largest backlogs have series.
 const MAX_SUBJECTS: usize = 10_000;
+/// Over all those, since every family repeats their names.
+const MAX_NAME_BYTES: usize = 1 << 20;
 const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// The end of a name, a help text, and the value. A name that ends in `_total` is a counter's.
@@ -257,6 +259,8 @@ fn add_series<S: Subject>(
         Depth::Counted,
         slice,
         |(operator, mut page), slice| {
+            let subjects = drain(&mut page);
+            let omitted = page.total - subjects.len();
             text += &gauge(
                 &format!("{}s", S::PREFIX),
                 "How many exist.",
@@ -265,11 +269,8 @@ fn add_series<S: Subject>(
             text += &gauge(
                 &format!("{}s_omitted", S::PREFIX),
                 "How many have no series.",
-                page.left_out() as u64,
+                omitted as u64,
             );
-            let subjects = std::iter::from_fn(|| page.pop())
-                .map(|(_, subject)| (subject, None))
-                .collect();
             after(
                 Writing {
                     subjects,
@@ -281,6 +282,18 @@ fn add_series<S: Subject>(
             )
         },
     )
+}
+
+/// The page's subjects, as far as their names fit.
+fn drain<S: Subject>(page: &mut Page<S>) -> Vec<(S, Option<String>)> {
+    let (mut subjects, mut room) = (Vec::new(), MAX_NAME_BYTES);
+    while let Some((_, subject)) = page.pop() {
+        if let Some(left) = room.checked_sub(subject.texts().map(String::len).sum()) {
+            room = left;
+            subjects.push((subject, None));
+        }
+    }
+    subjects
 }
 
 /// Appends one family after another.

@@ -23,7 +23,7 @@ fn a_letter_goes_back_to_the_durable_that_failed_it_and_to_no_other() {
     let again = failing.expect("MESSAGE");
     assert_eq!(
         (again.header("destination"), again.header("message-id")),
-        (Some("/topic/orders"), Some(&*ids[1]))
+        (Some("/topic/orders"), Some(&*ids[1].replace(':', r"\c")))
     );
     assert_eq!(again.header("RestanteSubscription"), None);
     failing.request("ACK", &[("id", again.header("ack").unwrap())], "");

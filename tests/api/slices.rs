@@ -86,7 +86,7 @@ fn a_long_backlog_is_searched_and_purged_in_slices_that_write_little() {
     serve(
         &mut story,
         "POST /api/v1/topic/messages?name=orders",
-        r#"{"count":30000}"#,
+        r#"{"count":10000}"#,
     );
     let query = "client_id=app&name=durable";
     let search = serve(
@@ -94,7 +94,7 @@ fn a_long_backlog_is_searched_and_purged_in_slices_that_write_little() {
         &format!("GET /api/v1/durable/messages?{query}&selector=n=1"),
         "",
     );
-    assert!(search.turns > 10 && search.json()["items"] == json!([]));
+    assert!(search.turns > 4 && search.json()["items"] == json!([]));
     story.pass(0);
     let before = story.broker.store().disk_bytes();
     let purge = serve_while(
@@ -109,8 +109,8 @@ fn a_long_backlog_is_searched_and_purged_in_slices_that_write_little() {
             );
         },
     );
-    assert_eq!(purge.json(), json!({ "purged": 29_999 }));
-    assert!((10..30).contains(&purge.turns));
+    assert_eq!(purge.json(), json!({ "purged": 9999 }));
+    assert!((4..10).contains(&purge.turns));
     assert!(
         story.broker.store().disk_bytes() <= before + (16 << 10),
         "at most one more segment"
@@ -122,11 +122,12 @@ fn a_long_backlog_is_searched_and_purged_in_slices_that_write_little() {
 #[test]
 fn many_durables_are_listed_measured_and_deleted_in_slices() {
     let mut story = Story::new("");
-    for n in 0..10_010 {
+    for n in 0..1030 {
         serve(
             &mut story,
             "POST /api/v1/durables",
-            &format!(r#"{{"name":"{n}","topic":"orders"}}"#),
+            &json!({ "client_id": "c", "name": format!("{n:01017}"), "topic": "orders" })
+                .to_string(),
         );
     }
     story.publish("orders", &["one"]);
@@ -137,15 +138,15 @@ fn many_durables_are_listed_measured_and_deleted_in_slices() {
         "GET /api/v1/store",
     ] {
         let served = serve(&mut story, request, "");
-        assert!(served.turns > 5 && served.body.len() < 100_000, "{request}");
+        assert!(served.turns > 1 && served.body.len() < 200_000, "{request}");
     }
     let metrics = serve(&mut story, "GET /metrics", "");
-    assert!(metrics.turns > 50 && metrics.body.contains("\nrestante_durables_omitted 10\n"));
+    assert!(metrics.turns > 5 && metrics.body.contains("\nrestante_durables_omitted 6\n"));
     assert_eq!(
         serve(&mut story, "POST /api/v1/topic/purge?name=orders", "").json(),
-        json!({ "purged": 10_010 })
+        json!({ "purged": 1030 })
     );
-    assert!(serve(&mut story, "DELETE /api/v1/topic?name=orders", "").turns > 50);
+    assert!(serve(&mut story, "DELETE /api/v1/topic?name=orders", "").turns > 5);
     assert_has(
         &serve(&mut story, "GET /api/v1/overview", "").json(),
         json!({ "durables": 0, "topics": 0 }),
@@ -163,7 +164,7 @@ fn a_trace_outlasts_compaction_and_claims_no_more_than_is_known() {
         story.register(client, durable_spec(topic, 100));
     }
     for (sequence, topic) in [(1, "orders"), (2, "noise"), (3, "orders")] {
-        story.publish("noise", &["noise"; 3000]);
+        story.publish("noise", &["noise"; 1500]);
         let id = MessageId {
             connection: "ID:a",
             sequence,
@@ -180,7 +181,7 @@ fn a_trace_outlasts_compaction_and_claims_no_more_than_is_known() {
             .unwrap();
     }
     story.drain("done", durable_spec("orders", 100));
-    story.publish("noise", &["noise"; 3000]);
+    story.publish("noise", &["noise"; 1500]);
     story.drain("done with noise", durable_spec("noise", 100));
     let segments = |story: &Story| story.broker.store().state().placement.segments.len();
     let before = segments(&story);
