@@ -1,20 +1,24 @@
 //! A blocking STOMP 1.2 client, and the options that say where and as whom it connects.
 
 use std::io::{ErrorKind, Read, Write};
-use std::path::Path;
 use std::time::Duration;
 
 use getopts::{Matches, Options};
 
-use super::stream::{ClientStream, Security};
+use super::endpoint::Service;
+use super::stream::ClientStream;
 use super::{Explain, Failure};
 use crate::config::parse_duration;
 use crate::message::Address;
 use crate::protocol::stomp::frame::{Decoder, Frame, FrameLimits, FrameWriter, Version};
 use crate::protocol::stomp::{has_known_prefix, prefix};
 
-const DEFAULT_URL: &str = "tcp://127.0.0.1:61613";
-const DEFAULT_PORT: u16 = 61613;
+const STOMP: Service = Service {
+    variable: "RESTANTE_URL",
+    plain_schemes: &["tcp", "stomp"],
+    tls_schemes: &["ssl", "stomp+ssl"],
+    default_port: 61613,
+};
 /// The broker is asked for a beat every ten seconds. We promise none: our input or output may
 /// block for any length of time.
 const HEART_BEATS: &str = "0,10000";
@@ -30,22 +34,7 @@ const LIMITS: FrameLimits = FrameLimits {
 };
 
 pub fn declare_options(options: &mut Options) {
-    let url =
-        format!("tcp://HOST:PORT or ssl://HOST:PORT (default: $RESTANTE_URL, or {DEFAULT_URL})");
-    options.optopt("", "url", &url, "URL");
-    Security::declare_options(options);
-    options.optopt(
-        "",
-        "user",
-        "log in as this user (default: $RESTANTE_USER)",
-        "NAME",
-    );
-    options.optopt(
-        "",
-        "password",
-        "its password (default: $RESTANTE_PASSWORD, which other users cannot see)",
-        "TEXT",
-    );
+    STOMP.declare_options(options);
 }
 
 /// The `destination` header for a name on the command line. A bare name is a topic.
@@ -92,18 +81,9 @@ pub struct Client {
 
 impl Client {
     pub fn connect(matches: &Matches, client_id: Option<&str>) -> Result<Self, Failure> {
-        let setting = |option, variable| {
-            let inherited = || std::env::var(variable).ok().filter(|text| !text.is_empty());
-            matches.opt_str(option).or_else(inherited)
-        };
-        let url = setting("url", "RESTANTE_URL");
-        let url = Url::parse(url.as_deref().unwrap_or(DEFAULT_URL))?;
-        let security = match url.uses_tls {
-            true => Security::tls(matches.opt_str("ca").as_deref().map(Path::new))?,
-            false => Security::from_options(matches)?,
-        };
+        let endpoint = STOMP.endpoint(matches)?;
         let mut client = Self {
-            stream: ClientStream::connect(&format!("{}:{}", url.host, url.port), &security)?,
+            stream: endpoint.connect()?,
             decoder: Decoder::new(LIMITS),
             input: Vec::new(),
             chunk: vec![0; READ_BYTES],
@@ -112,14 +92,17 @@ impl Client {
         // The broker reads CONNECT before 1.2 is agreed, so with the escapes of 1.1.
         FrameWriter::new(&mut client.output, Version::V1_1, "CONNECT")
             .header("accept-version", "1.2")
-            .header("host", url.host)
+            .header(
+                "host",
+                endpoint
+                    .address
+                    .rsplit_once(':')
+                    .map_or("", |(host, _)| host),
+            )
             .header("heart-beat", HEART_BEATS)
             .optional("client-id", client_id)
-            .optional("login", setting("user", "RESTANTE_USER").as_deref())
-            .optional(
-                "passcode",
-                setting("password", "RESTANTE_PASSWORD").as_deref(),
-            )
+            .optional("login", endpoint.user.as_deref())
+            .optional("passcode", endpoint.password.as_deref())
             .finish(b"");
         client.wait_for(|frame| frame.command == "CONNECTED")?;
         client.decoder.version = Version::V1_2;
@@ -214,45 +197,6 @@ impl Client {
     }
 }
 
-#[derive(Debug, PartialEq, Eq)]
-struct Url<'a> {
-    uses_tls: bool,
-    host: &'a str,
-    port: u16,
-}
-
-impl<'a> Url<'a> {
-    /// Passes over the `?options` that a URL from a Java application may have.
-    fn parse(url: &'a str) -> Result<Self, Failure> {
-        if url.contains('@') {
-            let advice = "give the user and the password as options, not in the URL";
-            return Err(Failure::Usage(advice.into()));
-        }
-        let wrong = || Failure::Usage(format!("{url:?} is not tcp://HOST:PORT or ssl://HOST:PORT"));
-        let (scheme, rest) = url.trim().split_once("://").unwrap_or(("tcp", url.trim()));
-        let uses_tls = match scheme.to_ascii_lowercase().as_str() {
-            "tcp" | "stomp" => false,
-            "ssl" | "stomp+ssl" => true,
-            _ => return Err(wrong()),
-        };
-        let address = rest.split(['/', '?']).next().unwrap_or(rest);
-        let (host, port) = match address.rsplit_once(':') {
-            Some((host, port)) if !address.ends_with(']') => {
-                (host, port.parse().map_err(|_| wrong())?)
-            }
-            _ => (address, DEFAULT_PORT),
-        };
-        if host.is_empty() {
-            return Err(wrong());
-        }
-        Ok(Self {
-            uses_tls,
-            host,
-            port,
-        })
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -262,11 +206,13 @@ mod tests {
         for (text, uses_tls, host, port) in [
             ("tcp://localhost:1?keepAlive=true", false, "localhost", 1),
             ("SSL://[::1]:2/", true, "[::1]", 2),
-            ("stomp+ssl://[::1]", true, "[::1]", DEFAULT_PORT),
+            ("stomp+ssl://[::1]", true, "[::1]", STOMP.default_port),
             ("localhost:3", false, "localhost", 3),
         ] {
-            let url = Url::parse(text).unwrap();
-            assert_eq!((url.uses_tls, url.host, url.port), (uses_tls, host, port));
+            assert_eq!(
+                STOMP.parse(text).unwrap(),
+                (uses_tls, format!("{host}:{port}"))
+            );
         }
         for wrong in [
             "",
@@ -276,7 +222,7 @@ mod tests {
             "u:p@localhost",
         ] {
             assert!(
-                matches!(Url::parse(wrong), Err(Failure::Usage(_))),
+                matches!(STOMP.parse(wrong), Err(Failure::Usage(_))),
                 "{wrong}"
             );
         }

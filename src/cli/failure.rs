@@ -5,6 +5,7 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use super::terminal::Escaped;
+use crate::store::StoreError;
 
 pub(super) const USAGE_CODE: u8 = 2;
 
@@ -52,6 +53,12 @@ impl From<getopts::Fail> for Failure {
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
         Self::Failed(error.to_string())
     }
 }

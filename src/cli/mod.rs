@@ -1,6 +1,8 @@
 //! The command line: the table of subcommands, and what they share.
 
+mod admin;
 mod client;
+mod endpoint;
 mod failure;
 mod hash_password;
 mod printer;
@@ -8,6 +10,7 @@ mod publish;
 mod serve;
 pub mod stream;
 mod subscribe;
+pub mod table;
 pub mod terminal;
 
 use std::ffi::OsString;
@@ -24,6 +27,7 @@ const COMMANDS: &[Command] = &[
     serve::COMMAND,
     publish::COMMAND,
     subscribe::COMMAND,
+    admin::COMMAND,
     hash_password::COMMAND,
 ];
 

@@ -10,7 +10,7 @@ mod stored;
 mod value;
 
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +37,14 @@ impl Timestamp {
     /// Zero if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// In RFC 3339, which ends with the year 9999.
+impl fmt::Display for Timestamp {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let time = UNIX_EPOCH + Duration::from_millis(self.0.min(253_402_300_799_999));
+        humantime::format_rfc3339_millis(time).fmt(formatter)
     }
 }
 
@@ -159,4 +167,12 @@ pub struct Xid {
     pub format: i32,
     pub global: Vec<u8>,
     pub branch: Vec<u8>,
+}
+
+/// The format, then both parts in hexadecimal, with colons between them.
+impl fmt::Display for Xid {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [global, branch] = [&self.global, &self.branch].map(hex::encode);
+        write!(formatter, "{}:{global}:{branch}", self.format)
+    }
 }

@@ -140,8 +140,12 @@ impl Store {
             None,
         );
         if let Some(before) = self.state.producers.overdue() {
-            self.record(&Record::ProducersForgotten { before }, None);
+            self.forget_producers(before);
         }
+    }
+
+    pub fn forget_producers(&mut self, before: Stamp) {
+        self.record(&Record::ProducersForgotten { before }, None);
     }
 
     /// A hint that only checkpoints keep: scanning again after a crash gives the same result.

@@ -261,11 +261,10 @@ impl Replay {
 
     fn has_records_from(&self, disk: &mut dyn Disk, id: SegmentId) -> Result<bool> {
         for name in self.inventory.log_from(id) {
-            if Scan::new(open_segment(disk, name)?.bytes(), name.salt)
-                .frames()
-                .next()
-                .is_some()
-            {
+            let file = open_segment(disk, name)?;
+            // A later format's records must not be taken for none.
+            FileKind::Segment.salt_of(&name.file(), file.bytes())?;
+            if Scan::new(file.bytes(), name.salt).frames().next().is_some() {
                 return Ok(true);
             }
         }

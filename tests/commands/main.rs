@@ -1,8 +1,9 @@
-//! `restante publish` and `restante subscribe`, run against the built broker.
+//! `restante publish`, `subscribe` and `admin`, run against the built broker.
 
 #[path = "../support/mod.rs"]
 mod support;
 
+mod admin;
 mod connecting;
 mod publish;
 mod subscribe;
@@ -20,6 +21,7 @@ fn restante(broker: &Broker, words: &str) -> Command {
         .args(words.split(' '))
         .env_clear()
         .env("RESTANTE_URL", format!("tcp://{}", broker.address))
+        .env("RESTANTE_ADMIN_URL", format!("http://{}", broker.http))
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());

@@ -117,7 +117,7 @@ impl Report for TransactionReport {
         let acks = transaction.acks.iter().flat_map(|(_, extents)| extents);
         let staged = state.pending(id);
         Some(Self {
-            xid: xid_text(transaction.xid.as_ref().filter(|_| is_shown)?),
+            xid: transaction.xid.as_ref().filter(|_| is_shown)?.to_string(),
             owner: transaction.owner.clone(),
             prepared_at: transaction.since,
             messages: staged.messages,
@@ -125,15 +125,6 @@ impl Report for TransactionReport {
             acks: acks.map(|extent| extent.tally.messages).sum(),
         })
     }
-}
-
-fn xid_text(xid: &Xid) -> String {
-    format!(
-        "{}:{}:{}",
-        xid.format,
-        hex::encode(&xid.global),
-        hex::encode(&xid.branch)
-    )
 }
 
 pub(super) fn parse_xid(text: &str) -> Option<Xid> {
@@ -205,7 +196,7 @@ impl Broker {
                 (party("link", Some(forwarder.link.clone())), None)
             }
             Subscription::Transaction(transaction) => (
-                party("transaction", transaction.xid.as_ref().map(xid_text)),
+                party("transaction", transaction.xid.as_ref().map(Xid::to_string)),
                 None,
             ),
         };

@@ -1,0 +1,152 @@
+//! The shell's commands, in one table that also gives `help` and completion.
+
+use std::fmt;
+
+use serde_json::{Value, json};
+
+use super::actions::{self, Kind::Queue, Kind::Topic};
+use super::api::Api;
+use super::show;
+use super::words::Words;
+use crate::cli::Failure;
+use crate::cli::terminal::Escaped;
+
+pub struct Answer {
+    pub json: Value,
+    /// Safe for a terminal.
+    pub text: String,
+}
+
+impl Answer {
+    pub fn line(json: Value, text: impl fmt::Display) -> Self {
+        Self {
+            json,
+            text: format!("{}\n", Escaped::line(&text.to_string())),
+        }
+    }
+}
+
+pub type Outcome = Result<Answer, Failure>;
+
+pub struct Verb {
+    pub keywords: &'static str,
+    operands: &'static str,
+    pub run: fn(&mut Api, &mut Words<'_>) -> Outcome,
+}
+
+const fn verb(
+    keywords: &'static str,
+    operands: &'static str,
+    run: fn(&mut Api, &mut Words<'_>) -> Outcome,
+) -> Verb {
+    Verb {
+        keywords,
+        operands,
+        run,
+    }
+}
+
+/// Where one command's keywords start another's, the longer comes first.
+#[rustfmt::skip]
+pub const VERBS: &[Verb] = &[
+    verb("show server", "", show::server),
+    verb("show store", "", show::store),
+    verb("show topics", "[PATTERN]", |api, words| show::destinations(api, words, Topic)),
+    verb("show queues", "[PATTERN]", |api, words| show::destinations(api, words, Queue)),
+    verb("show durables", "[PATTERN]", show::durables),
+    verb("show topic", "NAME", |api, words| show::destination(api, words, Topic)),
+    verb("show queue", "NAME", |api, words| show::destination(api, words, Queue)),
+    verb("show durable", "[CLIENTID:]NAME", show::durable),
+    verb("show consumers", "", show::consumers),
+    verb("show connections", "", show::connections),
+    verb("show transactions", "", show::transactions),
+    verb("browse topic", "NAME [selector=\"...\",limit=N]", |api, words| show::browse_destination(api, words, Topic)),
+    verb("browse queue", "NAME [selector=\"...\",limit=N]", |api, words| show::browse_destination(api, words, Queue)),
+    verb("browse durable", "[CLIENTID:]NAME [selector=\"...\",limit=N]", show::browse_durable),
+    verb("trace", "MESSAGE-ID", show::trace),
+    verb("create topic", "NAME [prop=value,...]", |api, words| actions::create(api, words, Topic)),
+    verb("create queue", "NAME [prop=value,...]", |api, words| actions::create(api, words, Queue)),
+    verb("create durable", "TOPIC NAME [clientid=ID,nolocal,selector=\"...\",retroactive,unrestricted]", actions::create_durable),
+    verb("delete topic", "NAME", |api, words| actions::delete(api, words, Topic)),
+    verb("delete queue", "NAME", |api, words| actions::delete(api, words, Queue)),
+    verb("delete durable", "[CLIENTID:]NAME [CLIENTID]", actions::delete_durable),
+    verb("delete connection", "ID", actions::close_connection),
+    verb("purge topic", "NAME", |api, words| actions::purge(api, words, Topic)),
+    verb("purge queue", "NAME", |api, words| actions::purge(api, words, Queue)),
+    verb("purge durable", "[CLIENTID:]NAME", actions::purge_durable),
+    verb("setprop topic", "NAME prop=value,...", |api, words| actions::set_properties(api, words, Topic, true)),
+    verb("setprop queue", "NAME prop=value,...", |api, words| actions::set_properties(api, words, Queue, true)),
+    verb("addprop topic", "NAME prop=value,...", |api, words| actions::set_properties(api, words, Topic, false)),
+    verb("addprop queue", "NAME prop=value,...", |api, words| actions::set_properties(api, words, Queue, false)),
+    verb("removeprop topic", "NAME prop,...", |api, words| actions::remove_properties(api, words, Topic)),
+    verb("removeprop queue", "NAME prop,...", |api, words| actions::remove_properties(api, words, Queue)),
+    verb("send topic", "NAME TEXT [property=value,...]", |api, words| actions::send(api, words, Topic)),
+    verb("send queue", "NAME TEXT [property=value,...]", |api, words| actions::send(api, words, Queue)),
+    verb("pause durable", "[CLIENTID:]NAME", |api, words| actions::switch(api, words, "pause")),
+    verb("resume durable", "[CLIENTID:]NAME", |api, words| actions::switch(api, words, "resume")),
+    verb("rewind durable", "[CLIENTID:]NAME 2026-01-31T12:00:00Z|10min", actions::rewind),
+    verb("replay", "[selector=\"...\"]", actions::replay),
+    verb("commit transaction", "XID", |api, words| actions::decide(api, words, "commit")),
+    verb("rollback transaction", "XID", |api, words| actions::decide(api, words, "rollback")),
+    // EMS scripts end with it. Here every command is durable by the time that it answers.
+    verb("commit", "", |_, words| words.end().map(|()| Answer { json: json!({}), text: String::new() })),
+    verb("help", "", help),
+];
+
+impl Verb {
+    /// The command that the line starts with, and the words after its keywords.
+    pub fn find(line: Words<'_>) -> Result<(&'static Self, Words<'_>), Failure> {
+        let found = VERBS.iter().find_map(|verb| {
+            let mut words = line;
+            let mut is_next = |keyword: &str| {
+                words
+                    .optional()
+                    .is_ok_and(|word| word.is_some_and(|word| word.eq_ignore_ascii_case(keyword)))
+            };
+            verb.keywords
+                .split(' ')
+                .all(&mut is_next)
+                .then_some((verb, words))
+        });
+        found.ok_or_else(|| {
+            let first = { line }.optional().ok().flatten().unwrap_or_default();
+            let nouns = VERBS
+                .iter()
+                .filter_map(|verb| verb.keywords.split_once(' '));
+            let nouns: Vec<_> = nouns
+                .filter(|(action, _)| action.eq_ignore_ascii_case(&first))
+                .map(|(_, noun)| noun)
+                .collect();
+            Failure::Usage(match &nouns[..] {
+                [] => format!("there is no command {first:?}; `help` lists them"),
+                nouns => format!("after {first:?} comes one of: {}", nouns.join(", ")),
+            })
+        })
+    }
+
+    pub fn destroys(&self) -> bool {
+        ["delete", "purge", "rollback"]
+            .iter()
+            .any(|action| self.keywords.starts_with(action))
+    }
+}
+
+impl fmt::Display for Verb {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(format!("{} {}", self.keywords, self.operands).trim_end())
+    }
+}
+
+fn help(_: &mut Api, _: &mut Words<'_>) -> Outcome {
+    let usages: Vec<_> = VERBS
+        .iter()
+        .map(Verb::to_string)
+        .chain(["exit".into()])
+        .collect();
+    let notes = "Properties: maxmsgs=1000, maxbytes=100KB, overflowPolicy=discardOld|rejectIncoming, expiration=30sec,\n\
+        and every key of a [topic] table in the config file. Put a name that has spaces in double quotes.";
+    Ok(Answer {
+        text: format!("{}\n\n{notes}\n", usages.join("\n")),
+        json: usages.into(),
+    })
+}

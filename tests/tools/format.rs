@@ -1,0 +1,348 @@
+//! The stored format. `tests/fixtures/store-1` was written by the first release, and every later
+//! one has to open it whole. Never write it again: a new format gets a fixture of its own.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use restante::broker::{ConnectionId, ConsumerSpec, Login, Progress, Seen, TransactionId, Vote};
+use restante::message::{
+    Address, Body, BodyKind, Message, MessageId, Properties, Timestamp, Value, Xid,
+};
+use restante::store::disk::MappedDisk;
+use restante::store::{Cause, Stamp, Store};
+
+use crate::scenario::{START, Scenario, durable_spec, properties, text, texts};
+use crate::specimen::{GEOMETRY, Specimen, drain};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+fn xid() -> Xid {
+    Xid {
+        format: 7,
+        global: b"global".into(),
+        branch: b"branch".into(),
+    }
+}
+
+fn rich(properties: &[u8]) -> Message<'_> {
+    Message {
+        id: MessageId {
+            connection: "ID:host-1",
+            session: 2,
+            producer: 3,
+            sequence: 4,
+            foreign: Some("ID:other"),
+        },
+        persistent: true,
+        priority: 7,
+        timestamp: START,
+        expires: Some(Timestamp(4_000_000_000_000)),
+        correlation_id: Some("correlation"),
+        type_name: Some("type"),
+        reply_to: Some(Address::queue("replies")),
+        group_id: Some("group"),
+        group_sequence: 5,
+        user_id: Some("user"),
+        original_destination: Some(Address::topic("first")),
+        properties: Properties(properties),
+        body: Body::plain(BodyKind::Text, "rich 😀".as_bytes()),
+        ..Message::default()
+    }
+}
+
+fn every_type() -> Vec<u8> {
+    let nested = properties(&[("inner", Value::Null)]);
+    properties(&[
+        ("bool", Value::Bool(true)),
+        ("byte", Value::Byte(-1)),
+        ("char", Value::Char(65)),
+        ("short", Value::Short(-2)),
+        ("int", Value::Int(-3)),
+        ("long", Value::Long(i64::MIN)),
+        ("float", Value::Float(1.5)),
+        ("double", Value::Double(2.5)),
+        ("text", Value::Text("é")),
+        ("bytes", Value::Bytes(&[0, 255])),
+        ("map", Value::Map(Properties(&nested))),
+    ])
+}
+
+fn selective() -> ConsumerSpec {
+    ConsumerSpec {
+        selector: Some("JMSPriority = 7".into()),
+        ..durable_spec("t.>", 10)
+    }
+}
+
+fn queue(name: &str) -> ConsumerSpec {
+    ConsumerSpec::new(Address::queue(name.into()), 10)
+}
+
+/// Leaves messages, holes and a prepared transaction both before a checkpoint and after it.
+fn write_history(specimen: &Specimen) {
+    let mut scenario = specimen.open(START).unwrap();
+    let sender = scenario.log_in(Login {
+        client_id: Some("sender".into()),
+        resends: true,
+        ..Login::default()
+    });
+    let mut sequence = 100;
+    let mut send = |scenario: &mut Scenario, to, message: Message<'_>, transaction| {
+        sequence += 1;
+        let id = if message.id.connection.is_empty() {
+            MessageId {
+                sequence,
+                ..message.id
+            }
+        } else {
+            message.id
+        };
+        scenario
+            .broker
+            .publish(
+                sender,
+                to,
+                &Message { id, ..message },
+                transaction,
+                scenario.now,
+            )
+            .unwrap();
+    };
+    drain(&mut scenario, "selective", selective());
+    let reader = scenario.connect("reader");
+    let consumer = scenario
+        .broker
+        .consume(reader, durable_spec("t.a", 10), START)
+        .unwrap();
+    send(
+        &mut scenario,
+        Address::topic("t.a"),
+        rich(&every_type()),
+        None,
+    );
+    for body in ["acked", "unacked", "acked in the transaction"] {
+        send(&mut scenario, Address::topic("t.a"), text(body), None);
+    }
+    let delay = properties(&[("AMQ_SCHEDULED_DELAY", Value::Long(7_200_000))]);
+    send(
+        &mut scenario,
+        Address::queue("later"),
+        Message {
+            properties: Properties(&delay),
+            ..text("scheduled")
+        },
+        None,
+    );
+    scenario.settle().unwrap();
+    let (received, transaction) = (scenario.take(consumer), TransactionId::Xa(xid()));
+    scenario.ack(&received[1], None);
+    scenario.broker.begin(sender, &transaction).unwrap();
+    scenario.ack(&received[3], Some(&transaction));
+    send(
+        &mut scenario,
+        Address::queue("prepared"),
+        text("committed later"),
+        Some(&transaction),
+    );
+    assert_eq!(
+        scenario.broker.prepare(sender, &transaction, START),
+        Ok(Vote::Prepared)
+    );
+
+    let noise = "x".repeat(3000);
+    for _ in 0..6 {
+        send(&mut scenario, Address::queue("noise"), text(&noise), None);
+    }
+    drain(&mut scenario, "noise", queue("noise"));
+    scenario.wait(Duration::from_secs(5)).unwrap();
+
+    let expires = Some(scenario.now.after(Duration::from_millis(10)));
+    send(
+        &mut scenario,
+        Address::topic("t.a"),
+        Message {
+            expires,
+            priority: 7,
+            ..text("expired")
+        },
+        None,
+    );
+    send(
+        &mut scenario,
+        Address::topic("t.b"),
+        Message {
+            priority: 7,
+            ..text("after the checkpoint")
+        },
+        None,
+    );
+    send(
+        &mut scenario,
+        Address::topic("unread"),
+        text("never stored"),
+        None,
+    );
+    scenario.broker.disconnect(reader, Seen::All, scenario.now);
+    drain(&mut scenario, "brief", queue("brief"));
+    scenario
+        .broker
+        .delete_destination(sender, Address::queue("brief"), scenario.now)
+        .unwrap();
+    scenario.wait(Duration::from_secs(1)).unwrap();
+    scenario.broker.close(scenario.now).unwrap();
+
+    // The broker does this only once it knows thousands of producers.
+    let mut store = Store::open(
+        Box::new(MappedDisk::create(specimen.path()).unwrap()),
+        GEOMETRY,
+    )
+    .unwrap();
+    store.forget_producers(Stamp(1));
+    store.close().unwrap();
+}
+
+fn check_history(specimen: &Specimen) {
+    assert_eq!(specimen.run(&["verify"]).output, "Sound.\n");
+    let kinds: BTreeSet<_> = specimen
+        .run(&["dump"])
+        .lines()
+        .iter()
+        .map(|line| line["kind"].to_string())
+        .collect();
+    assert_eq!(
+        kinds.len(),
+        14,
+        "not every kind of record is there: {kinds:?}"
+    );
+    let prepared = &specimen.run(&["inspect", "--json"]).json()["prepared_transactions"][0];
+    assert_eq!([&prepared["messages"], &prepared["acks"]], [1, 1]);
+
+    let mut scenario = specimen.open(START.after(HOUR)).unwrap();
+    let (sender, properties) = (
+        scenario.log_in(Login {
+            resends: true,
+            ..Login::default()
+        }),
+        every_type(),
+    );
+    scenario
+        .broker
+        .publish(
+            sender,
+            Address::topic("t.a"),
+            &rich(&properties),
+            None,
+            scenario.now,
+        )
+        .unwrap();
+    let outcomes = scenario
+        .broker
+        .store()
+        .state()
+        .outcomes(scenario.durable("selective").unwrap());
+    assert_eq!(
+        [Cause::Filtered, Cause::Expired].map(|cause| outcomes[cause]),
+        [3, 1]
+    );
+    assert_eq!(
+        texts(&drain(&mut scenario, "selective", selective())),
+        ["rich 😀", "after the checkpoint"]
+    );
+
+    commit_prepared(&mut scenario, sender);
+    let received = drain(&mut scenario, "reader", durable_spec("t.a", 10));
+    assert_eq!(
+        (texts(&received), received[1].redeliveries),
+        (vec!["rich 😀", "unacked"], 1)
+    );
+    let (got, sent) = (received[0].message(), rich(&properties));
+    assert_eq!(
+        Message {
+            publisher: 0,
+            properties: sent.properties,
+            ..got
+        },
+        sent
+    );
+    assert!(
+        sent.properties
+            .iter()
+            .all(|(name, value)| got.properties.get(name) == Some(value))
+    );
+
+    assert!(drain(&mut scenario, "early", queue("later")).is_empty());
+    scenario.wait(HOUR).unwrap();
+    assert_eq!(
+        texts(&drain(&mut scenario, "timely", queue("later"))),
+        ["scheduled"]
+    );
+}
+
+fn commit_prepared(scenario: &mut Scenario, connection: ConnectionId) {
+    assert_eq!(scenario.broker.recover(connection), [xid()]);
+    assert_eq!(
+        scenario
+            .broker
+            .commit(connection, &TransactionId::Xa(xid()), scenario.now),
+        Ok(Progress::Done)
+    );
+    assert_eq!(
+        texts(&drain(scenario, "prepared", queue("prepared"))),
+        ["committed later"]
+    );
+}
+
+fn copy_store(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for name in fs::read_dir(from)
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name())
+        .filter(|name| name != "reserve")
+    {
+        fs::copy(from.join(&name), to.join(name)).unwrap();
+    }
+}
+
+/// With `RESTANTE_NEW_FIXTURE` set to a directory, also saves the store there.
+#[test]
+fn a_store_with_every_kind_of_record_opens_whole() {
+    let specimen = Specimen::empty();
+    write_history(&specimen);
+    if let Some(fixture) = std::env::var_os("RESTANTE_NEW_FIXTURE") {
+        copy_store(specimen.path(), fixture.as_ref());
+    }
+    check_history(&specimen);
+}
+
+#[test]
+fn the_first_releases_store_opens_whole() {
+    let specimen = Specimen::empty();
+    copy_store(
+        &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/store-1"),
+        specimen.path(),
+    );
+    check_history(&specimen);
+}
+
+#[test]
+fn a_file_of_a_later_format_is_refused_and_not_taken_for_damage() {
+    let specimen = Specimen::with_orders();
+    let segment = specimen.files("seg").pop().unwrap();
+    let mut bytes = fs::read(&segment).unwrap();
+    bytes[8] = 2;
+    let checksum = crc32fast::hash(&bytes[..16]);
+    bytes[16..20].copy_from_slice(&checksum.to_le_bytes());
+    fs::write(&segment, bytes).unwrap();
+    let refusals = [
+        specimen.open(START).err().unwrap().to_string(),
+        specimen.run(&["repair"]).errors,
+    ];
+    assert!(
+        refusals
+            .iter()
+            .all(|refusal| refusal.contains("format version 2")),
+        "{refusals:?}"
+    );
+}

@@ -1,0 +1,46 @@
+//! `restante-tools`: looks into a store, and mends it, while no broker has it open.
+
+mod dump;
+mod inspect;
+mod load;
+mod names;
+mod rebuild;
+mod repair;
+mod salvage;
+mod survey;
+mod target;
+mod verify;
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use getopts::{Matches, Options};
+use restante::cli::terminal::Escaped;
+use restante::cli::{Explain, Failure, Program, print};
+use serde::Serialize;
+
+const TOOLS: Program = Program {
+    name: "restante-tools",
+    summary: "Inspects and repairs the store of a Restante broker that is not running",
+    commands: &[
+        inspect::COMMAND,
+        dump::COMMAND,
+        verify::COMMAND,
+        repair::COMMAND,
+    ],
+};
+
+fn main() -> ExitCode {
+    TOOLS.run(std::env::args_os().skip(1))
+}
+
+fn declare_json(options: &mut Options) {
+    options.optflag("", "json", "print the result as JSON");
+}
+
+fn present(matches: &Matches, report: &(impl Serialize + Display)) -> Result<(), Failure> {
+    if !matches.opt_present("json") {
+        return print(Escaped::lines(&report.to_string()));
+    }
+    print(serde_json::to_string_pretty(report).explain("cannot write the report")? + "\n")
+}
