@@ -162,10 +162,8 @@ fn a_backlog_can_be_browsed_purged_and_rewound_and_its_text_stays_text() {
         ""
     );
     admin(&broker, "resume durable d");
-    assert_eq!(
-        restante(&broker, "subscribe t --durable d --count 2").succeeds(),
-        "red \u{1b}[31m\ngreen\n"
-    );
+    let again = restante(&broker, "subscribe t --durable d --count 2").with_input(b"");
+    assert_eq!(again.stdout, b"red \x1b[31m\ngreen\n");
 }
 
 #[test]
