@@ -17,6 +17,7 @@ pub fn subscription(state: &State, id: SubscriptionId) -> String {
         Some(Subscription::Durable(durable)) => {
             return format!("{}:{}", durable.identity.client_id, durable.identity.name);
         }
+        Some(Subscription::Forwarder(forwarder)) => &forwarder.link,
         Some(Subscription::Queue) => "queue",
         Some(Subscription::Transient) => "plain subscriber",
         Some(Subscription::Retention) => "retention",

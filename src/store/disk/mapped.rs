@@ -11,6 +11,7 @@ use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 
 use super::{Disk, File};
 use crate::store::error::{Result, StoreError};
+use crate::store::format::names::DRAFT_SUFFIX;
 
 /// From this size on, one `pwrite` is cheaper than a page fault for every 4 KiB.
 const LARGE_WRITE: usize = 8 << 10;
@@ -80,6 +81,12 @@ impl MappedDisk {
 
     fn mapped(&self, file: fs::File, path: PathBuf) -> Result<Box<dyn File>> {
         let (access, advice) = (self.access, Advice::Normal);
+        // A draft stays open when it is renamed, so messages call it by its final name.
+        let final_name = path
+            .to_str()
+            .and_then(|path| path.strip_suffix(DRAFT_SUFFIX))
+            .map(PathBuf::from);
+        let path = final_name.unwrap_or(path);
         let mut mapped = MappedFile {
             file,
             path,
