@@ -28,9 +28,9 @@ import org.junit.jupiter.params.provider.ValueSource;
 /** Negotiation, keep-alive, and the end of a connection. */
 class ConnectionTest extends BrokerTest {
     private static final int KEEP_ALIVE_MS = 3000;
-    private static final String[] KEEP_ALIVE = {
-        "wireFormat.maxInactivityDuration=" + KEEP_ALIVE_MS,
-        "wireFormat.maxInactivityDurationInitalDelay=100"};
+    private static final String KEEP_ALIVE = "wireFormat.maxInactivityDuration=" + KEEP_ALIVE_MS;
+    /** The client's default. It is also its time limit for the handshake, so it is left alone. */
+    private static final int FIRST_CHECK_MS = 10_000;
 
     @ParameterizedTest
     @ValueSource(strings = {
@@ -59,8 +59,8 @@ class ConnectionTest extends BrokerTest {
         Client client = connect(KEEP_ALIVE);
         MessageConsumer consumer = client.consumer(topic);
 
-        // The client gives up on a silent broker within two periods.
-        assertNull(client.failures.poll(KEEP_ALIVE_MS * 5 / 2, TimeUnit.MILLISECONDS));
+        // The client gives up on a silent broker within two periods of its first check.
+        assertNull(client.failures.poll(FIRST_CHECK_MS + 2 * KEEP_ALIVE_MS, TimeUnit.MILLISECONDS));
         client.send(topic, "awake");
         receives(consumer, "awake");
     }

@@ -13,11 +13,13 @@ import static javax.jms.Session.AUTO_ACKNOWLEDGE;
 import static javax.jms.Session.SESSION_TRANSACTED;
 import static org.junit.jupiter.api.Assertions.assertEquals;
 import static org.junit.jupiter.api.Assertions.assertNull;
+import static org.junit.jupiter.api.Assertions.assertThrows;
 
 import fixture.BrokerTest;
 import fixture.Client;
 import fixture.DiffersFromActiveMq;
 import fixture.Relay;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Random;
 import java.util.concurrent.BlockingQueue;
@@ -25,6 +27,7 @@ import java.util.concurrent.FutureTask;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
+import javax.jms.IllegalStateException;
 import javax.jms.JMSException;
 import javax.jms.Message;
 import javax.jms.MessageConsumer;
@@ -150,6 +153,25 @@ class FailoverTest extends BrokerTest {
         receivesOnly(connect().consumer(queue), numbers(1, 3));
     }
 
+    /** The client hides the broker's second delivery, and hands out its own first copy again. */
+    @Test
+    void retryAfterTheForcedRollbackConsumesTheMessage() throws Exception {
+        useOwnBroker();
+        connect().send(queue, "work");
+        Client client = connect(factoryFor(failover(broker().url())), null).in(SESSION_TRANSACTED);
+        MessageConsumer consumer = client.consumer(queue);
+        receives(consumer, "work");
+        broker().crashAndRestart();
+        client.roundTrip();
+        receivesNothing(consumer);
+
+        assertThrows(TransactionRolledBackException.class, client.session()::commit);
+        receives(consumer, "work");
+        client.session().commit();
+        client.close();
+        receivesNothing(connect().consumer(queue));
+    }
+
     @Test
     void transactedWorkerMovesEachMessageOnceThroughCrashes() throws Exception {
         useOwnBroker();
@@ -162,19 +184,24 @@ class FailoverTest extends BrokerTest {
         MessageConsumer source = worker.durable(topic, "audit");
         Client watcher = connect(factoryFor(failover(broker().url())), null);
         BlockingQueue<Message> moved = listen(watcher.consumer(queue));
-        inBackground(() -> {
+        FutureTask<Void> work = inBackground(() -> {
             // Ends when the connection is closed.
             for (Message message = source.receive(); message != null; message = source.receive()) {
-                worker.send(queue, body(message));
                 try {
+                    worker.send(queue, body(message));
                     worker.session().commit();
-                } catch (TransactionRolledBackException inDoubt) {
-                    // If it did not commit, the message comes again.
+                } catch (IllegalStateException | TransactionRolledBackException interrupted) {
+                    // The client gave the transaction up. Unless it had committed, it comes again.
+                    worker.session().rollback();
                 }
             }
         });
 
         for (int number = 1; number <= 600; number++) {
+            eventually("message " + number + " is moved", () -> !moved.isEmpty() || work.isDone());
+            if (work.isDone()) {
+                work.get();
+            }
             assertEquals(String.valueOf(number), body(next(moved)));
             if (number % 130 == 0) {
                 broker().crashAndRestart();
@@ -205,11 +232,16 @@ class FailoverTest extends BrokerTest {
         Client client = connect(factory, null);
         TemporaryQueue temporary = client.session().createTemporaryQueue();
         MessageConsumer consumer = client.consumer(temporary);
-        FutureTask<Void> pull = inBackground(() -> receives(consumer, "after"));
+        FutureTask<Message> pull = new FutureTask<>(consumer::receive);
+        Thread puller = new Thread(pull);
+        puller.start();
+        // The client never sends a pull that begins while the link is down.
+        eventually("the pull has been sent", () -> Arrays.stream(puller.getStackTrace())
+            .anyMatch(frame -> frame.getMethodName().equals("dequeue")));
         broker().crashAndRestart();
         client.in(AUTO_ACKNOWLEDGE).send(temporary, "after");
 
-        pull.get(PATIENCE_MS, TimeUnit.MILLISECONDS);
+        assertEquals("after", body(pull.get(PATIENCE_MS, TimeUnit.MILLISECONDS)));
     }
 
     private static BlockingQueue<Message> listen(MessageConsumer consumer) throws JMSException {

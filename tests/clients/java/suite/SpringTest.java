@@ -135,8 +135,8 @@ class SpringTest extends BrokerTest {
     @Test
     void standbyTakesOverAtTheHeartbeatTimeoutWhenTheHolderFreezes() throws Exception {
         Relay relay = relay();
-        standByFor(connect(factoryFor(relay.url(), "wireFormat.maxInactivityDuration=3000",
-            "wireFormat.maxInactivityDurationInitalDelay=100"), clientId));
+        String keepAlive = "wireFormat.maxInactivityDuration=3000";
+        standByFor(connect(factoryFor(relay.url(), keepAlive), clientId));
         relay.silenceClients();
 
         hears(numbers(1, 2));
