@@ -85,8 +85,7 @@ impl Space {
         self.is_full || self.reserve_len() < self.reserve_target
     }
 
-    /// Makes the reserve whole or, where room is short, a step larger. Once it is whole, checks that
-    /// there is room beyond it.
+    /// Makes the reserve a step larger or, once it is whole, checks that there is room beyond it.
     pub fn refill(&mut self) -> Result<()> {
         let (length, step) = (self.reserve_len(), self.geometry.segment / 4);
         let reserve = match &mut self.reserve {
@@ -94,13 +93,11 @@ impl Space {
             None => self.reserve.insert(self.disk.create(RESERVE)?),
         };
         let is_probe = length >= self.reserve_target;
-        reserve
-            .resize(match (is_probe, self.is_full) {
-                (true, _) => length + step,
-                (false, true) => self.reserve_target.min(length + step),
-                (false, false) => self.reserve_target,
-            })
-            .inspect_err(|_| self.is_full = true)?;
+        reserve.resize(if is_probe {
+            length + step
+        } else {
+            self.reserve_target.min(length + step)
+        })?;
         if length < HEADER_LEN {
             reserve.write(0, &FileKind::Reserve.header(0))?;
         }

@@ -37,8 +37,10 @@ impl MemoryDisk {
     }
 
     fn handle(&self, home: Home) -> Box<dyn File> {
+        let bytes = home.take();
         Box::new(MemoryFile {
-            bytes: home.take(),
+            touched: bytes.len(),
+            bytes,
             home,
             volume: self.0.clone(),
         })
@@ -100,6 +102,8 @@ impl Disk for MemoryDisk {
 
 struct MemoryFile {
     bytes: Vec<u8>,
+    /// From here on the bytes are zeros that were never written, and cost no memory.
+    touched: usize,
     home: Home,
     volume: Rc<Volume>,
 }
@@ -115,11 +119,13 @@ impl File for MemoryFile {
             return Err(StoreError::Full);
         }
         self.volume.used.set(used);
-        if self.bytes.is_empty() {
-            // Zeroed by the system, so that pages cost nothing until they are written.
-            self.bytes = vec![0; length];
+        if length > self.bytes.len() {
+            let mut grown = vec![0; length];
+            grown[..self.touched].copy_from_slice(&self.bytes[..self.touched]);
+            self.bytes = grown;
         } else {
-            self.bytes.resize(length, 0);
+            self.touched = self.touched.min(length);
+            self.bytes.truncate(length);
             self.bytes.shrink_to_fit();
         }
         Ok(())
@@ -127,6 +133,7 @@ impl File for MemoryFile {
 
     fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
         self.bytes[offset..][..bytes.len()].copy_from_slice(bytes);
+        self.touched = self.touched.max(offset + bytes.len());
         Ok(())
     }
 
