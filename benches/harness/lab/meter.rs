@@ -1,5 +1,7 @@
 //! What a piece of work costs a broker, as the kernel counts it.
 
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -29,11 +31,13 @@ pub fn measure_driven(
     let (pid, disk) = (broker.child.id(), File::open(broker.home())?);
     syncfs(&disk)?;
     let written_before = bytes_written(&disk);
-    let (start, broker_before, driver_before) = (Instant::now(), cpu(pid)?, cpu(driver)?);
+    let (broker_before, driver_before) = (CpuTimes::of(pid)?, CpuTimes::of(driver)?);
+    let start = Instant::now();
     let (work, memory) = with_peak_memory(pid, work);
     let work = work?;
-    let (broker_cpu, driver_cpu) = (cpu(pid)? - broker_before, cpu(driver)? - driver_before);
     let elapsed = start.elapsed();
+    let broker_cpu = CpuTimes::of(pid)?.since(&broker_before);
+    let driver_cpu = CpuTimes::of(driver)?.since(&driver_before);
     syncfs(&disk)?;
 
     let (messages, payload) = (work.messages as f64, work.bytes_published as f64);
@@ -68,7 +72,8 @@ fn with_peak_memory<T>(pid: u32, work: impl FnOnce() -> T) -> (T, u64) {
 
 /// A process that has died has none, and its clients report the death.
 fn watch_memory(pid: u32, done: &Receiver<()>) -> u64 {
-    let anonymous = || status(pid, "RssAnon:").unwrap_or(0) << 10;
+    let bytes = |field| status(pid, field).unwrap_or(0) << 10;
+    let anonymous = || bytes("RssAnon:") + bytes("VmSwap:");
     let mut peak = 0;
     while done.recv_timeout(MEMORY_INTERVAL) == Err(RecvTimeoutError::Timeout) {
         peak = peak.max(anonymous());
@@ -83,17 +88,26 @@ fn status(pid: u32, field: &str) -> Result<u64> {
     Ok(value.trim_end_matches("kB").trim().parse()?)
 }
 
-/// User and system time, of all threads.
-fn cpu(pid: u32) -> Result<Duration> {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
-    let after_name = stat.rsplit(") ").next().unwrap_or_default();
-    let ticks = after_name
-        .split(' ')
-        .skip(11)
-        .take(2)
-        .map(str::parse::<u32>);
-    let tick = Duration::from_secs(1) / rustix::param::clock_ticks_per_second() as u32;
-    Ok(tick * ticks.sum::<Result<u32, _>>()?)
+/// The nanoseconds that each of a process's threads has run. The total for the process is kept
+/// only in ticks, which are too coarse for a short run.
+struct CpuTimes(HashMap<OsString, u64>);
+
+impl CpuTimes {
+    fn of(pid: u32) -> Result<Self> {
+        let threads = fs::read_dir(format!("/proc/{pid}/task"))?.flatten();
+        let still_there = threads.filter_map(|thread| {
+            let stat = fs::read_to_string(thread.path().join("schedstat")).ok()?;
+            Some((thread.file_name(), stat.split(' ').next()?.parse().ok()?))
+        });
+        Ok(Self(still_there.collect()))
+    }
+
+    fn since(&self, earlier: &Self) -> Duration {
+        let used = |(thread, time): (&OsString, &u64)| {
+            time.saturating_sub(*earlier.0.get(thread).unwrap_or(&0))
+        };
+        Duration::from_nanos(self.0.iter().map(used).sum())
+    }
 }
 
 /// By anyone, to the device that holds `file`. `None` if it is on no single block device.

@@ -61,7 +61,7 @@ impl Lab {
     }
 
     pub fn directory(&self) -> Result<TempDir> {
-        Ok(TempDir::new_in(&self.scratch)?)
+        Ok(TempDir::with_prefix_in("run-", &self.scratch)?)
     }
 
     /// `runs` times the length of a run.

@@ -30,7 +30,7 @@ impl Product {
             Self::Restante => "Restante",
             Self::ActiveMq => "ActiveMQ",
             Self::JetStream => "JetStream",
-            Self::JmsClient => "the Java JMS client",
+            Self::JmsClient => "Java JMS client",
         }
     }
 

@@ -23,8 +23,7 @@ const SPELL: Duration = Duration::from_millis(50);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 const BACKLOG: u32 = 600_000;
-/// Long enough to publish the backlog.
-const TIME_TO_LIVE: Duration = Duration::from_secs(10);
+const FILL_PACE: Pace = Pace::InFlight(1024);
 const CHECKPOINTED_DURABLES: usize = 100_000;
 const CHECKPOINTS: usize = 3;
 
@@ -79,16 +78,20 @@ fn compaction(lab: &mut Lab, broker: &mut Broker) -> Result<Sample> {
     Ok(sample)
 }
 
+/// The time of expiry has to be chosen first, so a trial finds how long the backlog will take.
 fn expiry(lab: &mut Lab, broker: &mut Broker) -> Result<Sample> {
-    let due = SystemTime::now() + TIME_TO_LIVE;
+    const TRIALS_PER_BACKLOG: u32 = 20;
+    let mut load = Load::new()?;
+    let live = Live::start(lab, broker, &mut load)?;
+    let trial = Until::messages(BACKLOG / TRIALS_PER_BACKLOG);
+    let estimate = load.publish(&[live.topic], FILL_PACE, trial)?.elapsed * TRIALS_PER_BACKLOG;
+    let due = SystemTime::now() + 2 * estimate + Duration::from_secs(2);
     let traffic = Traffic {
         expires: Some(Timestamp(0).after(due.duration_since(SystemTime::UNIX_EPOCH)?)),
         ..Traffic::USUAL
     };
-    let mut load = Load::new()?;
     let expiring = load.topic(&broker.endpoint, traffic, 1)?;
     fill(&mut load, broker, &[expiring], BACKLOG)?;
-    let live = Live::start(lab, broker, &mut load)?;
     let await_expiry = |load: &mut Load| {
         let time_left = due.duration_since(SystemTime::now());
         let time_left = time_left.map_err(|_| "the backlog took too long to publish")?;
@@ -153,7 +156,7 @@ fn fill(load: &mut Load, broker: &Broker, topics: &[TopicId], messages: u32) -> 
     for topic in topics {
         load.register_offline(&broker.endpoint, *topic, 1)?;
     }
-    let filled = load.publish(topics, Pace::InFlight(256), Until::messages(messages));
+    let filled = load.publish(topics, FILL_PACE, Until::messages(messages));
     filled.map(drop)
 }
 
