@@ -16,7 +16,7 @@ import { restoreTheme } from "./widgets/theme.js";
 
 const INTERVAL_MS = 1000;
 /** A costly page waits this many times as long as it took, to leave the broker to its clients. */
-const REST_FACTOR = 4;
+const REST_FACTOR = 2;
 const LONGEST_REST_MS = 10_000;
 /** An answer that takes longer is pointed out. */
 const PROMPT_MS = 4000;
@@ -40,7 +40,7 @@ async function update() {
   if (thisUpdate !== latestUpdate) return;
   clearTimeout(timer);
   showFrame(shown ? "live" : "lost");
-  if (shown) showPage(shown);
+  if (shown || shownOpening !== opened) showPage(shown ?? { title: "Waiting for the broker", content: null });
   const rest = Math.min((performance.now() - started) * REST_FACTOR, LONGEST_REST_MS);
   timer = setTimeout(updateIfWatched, Math.max(INTERVAL_MS, rest));
 }
@@ -61,6 +61,8 @@ async function load() {
   } catch (error) {
     if (error instanceof Unreachable) return null;
     if (!(error instanceof Refusal)) reportError(error);
+    // Each further request would make the browser ask for a password again.
+    if (error instanceof Refusal && error.status === 401) status.isPaused = true;
     return refused(error, routeTo(page).section);
   }
 }
@@ -102,6 +104,7 @@ addEventListener("hashchange", () => {
   opened += 1;
   forgetAnswer();
   document.querySelector("dialog")?.close();
+  showFrame(status.contact);
   update();
 });
 addEventListener(OUTDATED, update);

@@ -49,9 +49,12 @@ export function time(epochMilliseconds) {
   return epochMilliseconds ? new Date(Number(epochMilliseconds)).toLocaleString("sv") : NOTHING;
 }
 
-/** @param {string} text */
+/**
+ * Leaves a text alone that starts with a name such as topic://orders or max_bytes.
+ * @param {string} text
+ */
 export function capitalized(text) {
-  return text.charAt(0).toUpperCase() + text.slice(1);
+  return text.replace(/^[a-z](?=[a-z]*(\s|$))/, (letter) => letter.toUpperCase());
 }
 
 /** @param {boolean} value */

@@ -11,12 +11,18 @@ import { subjectReadings } from "../core/readings.js";
 import { charts } from "../widgets/charts.js";
 import { backlogFigures, outcomeFacts } from "../widgets/counts.js";
 import { link } from "../widgets/links.js";
-import { messagesCard } from "../widgets/messages.js";
+import { messagesCard, showMessagesButton } from "../widgets/messages.js";
 import { badge, button, card, emptiness, facts, notice, sideBySide } from "../widgets/parts.js";
 import { consumersCard, durablesCard, PRESENCE } from "../widgets/subscriptions.js";
 
 /** @import { Destination, Kind } from "../core/types.js" */
 /** @import { Page } from "../core/visit.js" */
+
+const NO_MESSAGES = {
+  topic: emptiness("No messages are kept",
+    "A topic keeps a message while a subscription is owed it, or for as long as retain_for says."),
+  queue: emptiness("The queue is empty", "Send puts a message in it."),
+};
 
 /**
  * @param {Kind} kind
@@ -27,12 +33,16 @@ export function destinationPage(kind) {
     /** @type {Destination} */
     const destination = await read(kind, { name });
     subjectReadings.record(`${kind} ${name}`, overview.now, destination);
-    const lists = await Promise.all(kind === "topic" ? topicLists(destination) : queueLists(destination));
+    const [messages, ...readers] = await Promise.all([
+      messagesCard(kind, { name }, NO_MESSAGES[kind]),
+      ...(kind === "topic" ? subscriptionCards(destination) : [queueConsumersCard(destination)]),
+    ]);
     return {
       title: destination.name,
       trail: link(`${capitalized(kind)}s`, `${kind}s`),
       tools: [
         button("Send", () => sendMessage(destination), "primary"),
+        showMessagesButton(),
         button("Purge", () => purgeDestination(destination)),
         button("Delete", () => deleteDestination(destination), "danger"),
       ],
@@ -41,15 +51,16 @@ export function destinationPage(kind) {
           notice("info", link("Dead letters", "dead-letters"), " shows why these failed, and replays them."),
         backlogFigures(destination),
         charts(subjectReadings),
-        lists,
+        readers,
         sideBySide(propertiesCard(destination), outcomesCard(destination)),
+        messages,
       ],
     };
   };
 }
 
 /** @param {Destination} topic */
-function topicLists({ name, subscribers }) {
+function subscriptionCards({ name, subscribers }) {
   const query = { topic: name };
   return [
     durablesCard({
@@ -61,22 +72,17 @@ function topicLists({ name, subscribers }) {
     }, PRESENCE),
     subscribers > 0 &&
       consumersCard({ title: "Non-durable subscribers", path: "subscribers", query, empty: null }),
-    messagesCard("topic", { name }, emptiness("No messages are kept",
-      "A topic keeps a message while a subscription is owed it, or for as long as retain_for says.")),
   ];
 }
 
 /** @param {Destination} queue */
-function queueLists({ name }) {
-  return [
-    consumersCard({
-      title: "Consumers",
-      path: "consumers",
-      query: { queue: name },
-      empty: emptiness("No consumers", "Messages wait here until an application takes them."),
-    }),
-    messagesCard("queue", { name }, emptiness("The queue is empty", "Send puts a message in it.")),
-  ];
+function queueConsumersCard({ name }) {
+  return consumersCard({
+    title: "Consumers",
+    path: "consumers",
+    query: { queue: name },
+    empty: emptiness("No consumers", "Messages wait here until an application takes them."),
+  });
 }
 
 /** @param {Destination} destination */

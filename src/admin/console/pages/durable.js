@@ -7,7 +7,7 @@ import { subjectReadings } from "../core/readings.js";
 import { charts } from "../widgets/charts.js";
 import { backlogFigures, outcomeFacts } from "../widgets/counts.js";
 import { destinationLink, durableName, identityOf, link } from "../widgets/links.js";
-import { messagesCard } from "../widgets/messages.js";
+import { messagesCard, showMessagesButton } from "../widgets/messages.js";
 import { button, card, emptiness, facts, sideBySide } from "../widgets/parts.js";
 import { durableBadges, presenceBadge } from "../widgets/states.js";
 
@@ -25,6 +25,7 @@ export async function durablePage({ parameters: { client_id, name, unrestricted 
     badges: [presenceBadge(durable.active), durableBadges(durable)],
     trail: [link("Subscribers", "subscribers"), destinationLink("topic", durable.topic)],
     tools: [
+      showMessagesButton(),
       button(durable.paused ? "Resume" : "Pause", () => pauseOrResume(durable)),
       button("Rewind", () => rewindDurable(durable, overview.now)),
       button("Purge", () => purgeDurable(durable)),

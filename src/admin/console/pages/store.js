@@ -2,9 +2,9 @@
 
 import { element } from "../core/dom.js";
 import { count, size } from "../core/format.js";
-import { addressLink, claimantLink } from "../widgets/links.js";
+import { claimantLink } from "../widgets/links.js";
 import { listing } from "../widgets/listing.js";
-import { emptiness, figures } from "../widgets/parts.js";
+import { badge, emptiness, figures } from "../widgets/parts.js";
 import { searchBox } from "../widgets/search.js";
 import { presenceBadge } from "../widgets/states.js";
 import { minor, numberColumn, OLDEST, textColumn } from "../widgets/table.js";
@@ -22,8 +22,7 @@ export async function storePage({ overview }) {
   /** @type {Column<Holder>[]} */
   const columns = [
     holder,
-    minor(textColumn("Kind", "kind")),
-    minor({ label: "Destination", sort: "destination", cell: (row) => addressLink(row.destination) }),
+    minor(textColumn("Destination", "destination")),
     OLDEST,
     ...amounts,
   ];
@@ -58,7 +57,10 @@ export function briefHolderColumns({ stored_bytes: whole }) {
     {
       label: "Holder",
       sort: "name",
-      cell: (holder) => [claimantLink(holder), holder.kind === "durable" && presenceBadge(holder.active)],
+      cell: (holder) => [
+        claimantLink(holder),
+        holder.kind === "durable" ? presenceBadge(holder.active) : badge("neutral", holder.kind),
+      ],
     },
     numberColumn("Messages", "messages"),
     numberColumn("Size", "bytes", size),

@@ -16,6 +16,7 @@ import { minor, numberColumn, table, textColumn } from "../widgets/table.js";
 /** @type {Record<string, string | undefined>} */
 const MEANINGS = {
   pending: "Waits to be delivered.",
+  retained: "The topic keeps it, for a rewind.",
   in_flight: "A consumer holds it, and has not acknowledged it.",
   settled: "Acknowledged, dead-lettered, purged or dropped.",
   expired: "Its time to live ran out.",
@@ -34,8 +35,8 @@ const MEANINGS = {
 const COLUMNS = [
   { label: "Subscription", cell: claimantLink },
   minor(textColumn("Kind", "kind")),
-  { label: "State", cell: ({ state }) => stateBadge(state) },
-  minor({ label: "Meaning", cell: ({ state, cause }) => MEANINGS[cause ?? state] }),
+  { label: "State", cell: (fate) => stateBadge(stateOf(fate)) },
+  minor({ label: "Meaning", cell: (fate) => MEANINGS[fate.cause ?? stateOf(fate)] }),
   minor(numberColumn("Redeliveries", "redeliveries")),
 ];
 
@@ -50,6 +51,11 @@ export async function tracePage({ parameters: { id } }) {
         "Enter its JMSMessageID above to see, for each subscription, whether it is pending, in " +
         "flight, settled, expired or filtered out.")),
   };
+}
+
+/** @param {Fate} fate */
+function stateOf({ kind, state }) {
+  return kind === "retention" && state === "pending" ? "retained" : state;
 }
 
 /** @param {Trace} trace */

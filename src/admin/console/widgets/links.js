@@ -46,12 +46,13 @@ export function durableName({ client_id, name }) {
 
 /**
  * Names whatever keeps a message in the store.
- * @param {Claimant} claimant
+ * @param {Claimant & { destination?: string | null }} claimant
  */
 export function claimantLink(claimant) {
-  const { kind, name, client_id } = claimant;
+  const { kind, name, client_id, destination } = claimant;
   if (kind === "durable") return link(clipped(durableName(claimant)), kind, identityOf(claimant));
   if (kind === "queue" && name) return destinationLink(kind, name);
   if (kind === "transaction") return link(clipped(name), "transactions", { search: name });
-  return clipped(name ?? client_id ?? kind);
+  if (kind === "retention" && destination) return destinationLink("topic", destination);
+  return clipped(name ?? client_id ?? destination ?? kind);
 }

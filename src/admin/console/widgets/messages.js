@@ -2,11 +2,12 @@
 
 import { currentAddress } from "../core/address.js";
 import { read, Refusal } from "../core/api.js";
+import { element } from "../core/dom.js";
 import { capitalized, size, time } from "../core/format.js";
 import { preview } from "./body.js";
 import { link } from "./links.js";
 import { pager } from "./pager.js";
-import { card, clipped, emptiness, notice } from "./parts.js";
+import { button, card, clipped, emptiness, notice } from "./parts.js";
 import { queryForm } from "./search.js";
 import { stateBadge } from "./states.js";
 import { minor, numberColumn, table } from "./table.js";
@@ -49,7 +50,7 @@ export async function messagesCard(holder, identity, empty, columns = USUAL_COLU
   /** @type {Column<Message>} */
   const idColumn = {
     label: "Message ID",
-    cell: ({ id, ref }) => link(clipped(id, "code"), `${holder}/message`, { ...identity, ref }),
+    cell: ({ id, ref }) => link(idEnding(id), `${holder}/message`, { ...identity, ref }),
   };
   const nothing = listed.next ? emptiness("No match so far", "Next searches further.")
     : next ? emptiness("No more messages")
@@ -57,4 +58,21 @@ export async function messagesCard(holder, identity, empty, columns = USUAL_COLU
   return card("Messages", filter,
     listed.items.length > 0 ? table([idColumn, ...columns], listed.items, ({ ref }) => ref) : nothing,
     pager("messages.next", listed.next));
+}
+
+/** Jumps to the card, which is the last on its page. */
+export function showMessagesButton() {
+  return button("Show messages", () => {
+    const messages = /** @type {HTMLElement} */ (document.querySelector(".card[aria-label=Messages]"));
+    messages.scrollIntoView();
+    messages.querySelector("input")?.focus({ preventScroll: true });
+  });
+}
+
+/**
+ * Cut at the start, since one producer's IDs differ only at the end.
+ * @param {string} id
+ */
+function idEnding(id) {
+  return element("span.clipped.code.ending", { title: id }, element("bdi", {}, id));
 }

@@ -5,12 +5,20 @@ import { element } from "../core/dom.js";
 import { forgetAnswer } from "../core/visit.js";
 import { firstPages } from "./pager.js";
 
+const TYPING_PAUSE_MS = 150;
+let typingTimer = 0;
+
 /** Searches as the operator types. */
 export function searchBox() {
   return element("input", {
     ...boxAttributes("search", "Search"),
     oninput: ({ target }) => {
-      amend({ ...firstPages(), search: /** @type {HTMLInputElement} */ (target).value });
+      const box = /** @type {HTMLInputElement} */ (target);
+      const address = location.hash;
+      clearTimeout(typingTimer);
+      typingTimer = setTimeout(() => {
+        if (location.hash === address) amend({ ...firstPages(), search: box.value });
+      }, TYPING_PAUSE_MS);
     },
   });
 }

@@ -45,7 +45,7 @@ export function offlineColumn(now) {
  */
 export function durablesCard(list, placeColumn, lastColumn = OLDEST) {
   /** @type {Column<Durable>[]} */
-  const columns = [
+  const naming = [
     textColumn("Client ID", "client_id"),
     {
       label: "Subscription",
@@ -55,7 +55,11 @@ export function durablesCard(list, placeColumn, lastColumn = OLDEST) {
         durableBadges(durable),
       ],
     },
-    placeColumn, SELECTOR, PENDING, PENDING_SIZE, DISPATCHED, ENQUEUED, DEQUEUED, lastColumn,
+    placeColumn, SELECTOR,
+  ];
+  /** @type {Column<Durable>[]} */
+  const columns = [
+    ...naming.map(even), PENDING, PENDING_SIZE, DISPATCHED, ENQUEUED, DEQUEUED, lastColumn,
     minor(actionsColumn((durable) => [
       button("Purge", () => purgeDurable(durable)),
       button("Delete", () => deleteDurable(durable), "danger"),
@@ -67,16 +71,26 @@ export function durablesCard(list, placeColumn, lastColumn = OLDEST) {
 /** @param {Omit<Listing<Consumer>, "columns" | "identify">} list */
 export function consumersCard(list) {
   /** @type {Column<Consumer>[]} */
-  const columns = [
+  const naming = [
     textColumn("Client ID", "client_id"),
     minor({
       label: "Connection",
       cell: ({ protocol, connection: id }) => link(`${protocol} ${id}`, "connection", { id }),
     }),
     { label: "Destination", sort: "destination", cell: source },
-    SELECTOR, PENDING, IN_FLIGHT, DISPATCHED, ENQUEUED, DEQUEUED,
+    SELECTOR,
   ];
+  const columns = [...naming.map(even), PENDING, IN_FLIGHT, DISPATCHED, ENQUEUED, DEQUEUED];
   return listing({ ...list, columns, identify: (consumer) => consumer.id });
+}
+
+/**
+ * @template Row
+ * @param {Column<Row>} column
+ * @returns {Column<Row>}
+ */
+function even(column) {
+  return { ...column, look: "even" };
 }
 
 /** @param {Consumer} consumer */

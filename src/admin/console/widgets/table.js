@@ -12,7 +12,7 @@ import { clipped } from "./parts.js";
  * @property {string} label
  * @property {(row: Row) => Content} cell
  * @property {string} [sort] The API's name for it, if it can be sorted by.
- * @property {"number" | "wide" | "actions"} [look]
+ * @property {"number" | "even" | "wide" | "actions"} [look] Even ones line up from table to table.
  * @property {boolean} [isMinor] Left out in a narrow window.
  */
 
