@@ -76,8 +76,8 @@ fn nothing_is_lost_through_kills_and_cuts_and_nothing_arrives_twice() {
     let routes = "send = 'topic://out'\nreceive = 'queue://in'";
     let mut new = Broker::with_config(&bridge("old", cable.address, routes));
     drop(Client::durable(old.address, "/topic/out", "reader"));
-    let outward = Load::start(vec![new.address], "/topic/out");
-    let inward = Load::start(vec![old.address], "/queue/in");
+    let outward = Load::start(vec![new.address], "/topic/out", 400);
+    let inward = Load::start(vec![old.address], "/queue/in", 20_000);
     for round in 0..6 {
         inward.wait_for_more(20 + random.below(40));
         match round % 3 {

@@ -68,7 +68,11 @@ fn three_members_lose_double_and_reorder_nothing_when_a_node_dies() {
     for member in &members {
         member.wait_for_log("the link to backbone RESTANTE is up");
     }
-    let load = Load::start(members.iter().map(|it| it.address).collect(), TOPIC);
+    let load = Load::start(
+        members.iter().map(|it| it.address).collect(),
+        TOPIC,
+        200_000,
+    );
     for round in 0..9 {
         load.wait_for_more(500 + random.below(500));
         let victim = random.below(3) as usize;

@@ -15,8 +15,7 @@ use crate::support::stomp::{Client, encode};
 use crate::support::wait_for;
 
 const BATCH: u64 = 20;
-/// Bounds the traffic of a test that hangs.
-const MOST: u64 = 200_000;
+
 const END: u64 = u64::MAX;
 
 /// For each publisher, the numbers of its messages.
@@ -37,11 +36,12 @@ pub struct Load {
 }
 
 impl Load {
-    pub fn start(addresses: Vec<SocketAddr>, destination: &'static str) -> Self {
+    /// None sends over `most`.
+    pub fn start(addresses: Vec<SocketAddr>, destination: &'static str, most: u64) -> Self {
         let shared = Arc::<Shared>::default();
         let publishers = addresses.iter().enumerate().map(|(publisher, &address)| {
             let shared = shared.clone();
-            thread::spawn(move || keep_publishing(publisher, address, destination, &shared))
+            thread::spawn(move || keep_publishing(publisher, address, destination, most, &shared))
         });
         Self {
             publishers: publishers.collect(),
@@ -75,9 +75,15 @@ impl Drop for Load {
     }
 }
 
-fn keep_publishing(publisher: usize, address: SocketAddr, to: &str, shared: &Shared) -> Vec<u64> {
+fn keep_publishing(
+    publisher: usize,
+    address: SocketAddr,
+    to: &str,
+    most: u64,
+    shared: &Shared,
+) -> Vec<u64> {
     let (mut confirmed, mut next) = (Vec::new(), 0);
-    let goes_on = |next| !shared.is_over.load(SeqCst) && next < MOST;
+    let goes_on = |next| !shared.is_over.load(SeqCst) && next < most;
     while goes_on(next) {
         let _until_the_broker_dies = connect(address).and_then(|mut client| {
             while goes_on(next) {

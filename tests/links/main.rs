@@ -11,4 +11,5 @@ mod connecting;
 mod fixtures;
 mod load;
 mod members;
+mod operating;
 mod typed;

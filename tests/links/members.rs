@@ -15,7 +15,11 @@ use crate::support::stomp::Client;
 fn three_members_lose_double_and_reorder_nothing_through_kills_and_cuts() {
     let (mesh, mut random) = (Mesh::of(3), Random::seeded());
     let mut members = [0, 1, 2].map(|member| mesh.start(member, REPLICATED));
-    let load = Load::start(members.iter().map(|it| it.address).collect(), TOPIC);
+    let load = Load::start(
+        members.iter().map(|it| it.address).collect(),
+        TOPIC,
+        200_000,
+    );
     for round in 0..24 {
         load.wait_for_more(100 + random.below(400));
         let victim = random.below(3) as usize;

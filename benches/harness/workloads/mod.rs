@@ -1,6 +1,7 @@
 //! What is measured. A workload is a few cases that take turns, and the targets that compare them.
 
 mod floors;
+mod forwarding;
 mod jms;
 mod publishing;
 mod scale;
@@ -25,6 +26,7 @@ pub fn catalog() -> Vec<(&'static str, Vec<Workload>)> {
         ("speed", speed::workloads()),
         ("jms", jms::workloads()),
         ("variations", variations::workloads()),
+        ("forwarding", forwarding::workloads()),
         ("scale", scale::workloads()),
         ("upkeep", upkeep::workloads()),
         ("micro", crate::micro::workloads()),

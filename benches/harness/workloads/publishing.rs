@@ -47,11 +47,22 @@ impl Publishing {
     }
 
     pub fn run(self, lab: &Lab, broker: &Broker, load: &mut Load) -> Result<Sample> {
+        self.run_across(lab, broker, broker, load)
+    }
+
+    /// The subscribers are on `far`.
+    pub fn run_across(
+        self,
+        lab: &Lab,
+        broker: &Broker,
+        far: &Broker,
+        load: &mut Load,
+    ) -> Result<Sample> {
         let mut topics = Vec::new();
         for _ in 0..self.topics {
             let topic = load.topic(&broker.endpoint, self.traffic, self.publishers)?;
             for _ in 0..self.subscribers {
-                load.subscribe(&broker.endpoint, topic)?;
+                load.subscribe(&far.endpoint, topic)?;
             }
             topics.push(topic);
         }

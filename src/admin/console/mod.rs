@@ -31,6 +31,7 @@ const FILES: &[(&str, &[u8])] = files![
     "pages/destination.js",
     "pages/destinations.js",
     "pages/durable.js",
+    "pages/links.js",
     "pages/message.js",
     "pages/overview.js",
     "pages/refused.js",

@@ -6,6 +6,7 @@ import { deadLettersPage } from "./pages/dead-letters.js";
 import { destinationPage } from "./pages/destination.js";
 import { destinationsPage } from "./pages/destinations.js";
 import { durablePage } from "./pages/durable.js";
+import { linksPage } from "./pages/links.js";
 import { messagePage } from "./pages/message.js";
 import { overviewPage } from "./pages/overview.js";
 import { storePage } from "./pages/store.js";
@@ -54,6 +55,7 @@ export const SECTIONS = [
     details: { connection: connectionPage },
     isOffered: (overview) => overview.administrator,
   },
+  { path: "links", label: "Links", page: linksPage, isOffered: (overview) => overview.administrator },
   {
     path: "dead-letters",
     label: "Dead letters",

@@ -26,6 +26,7 @@ export function createDurable(topic) {
       inputField("Topic", "topic", { required: true, value: topic }),
       inputField("Selector", "selector", { class: "code" }, "The application must use the same one."),
       checkField("No local: leave out what its own connection publishes", "no_local"),
+      checkField("On every member of a distributed topic", "every_member"),
       foldedFields("More",
         checkField("Start from the oldest message that the topic retains", "retroactive"),
         choiceField("Client ID policy", "unrestricted", POLICIES)),
@@ -40,6 +41,7 @@ export function createDurable(topic) {
         selector: answers.selector.trim() || undefined,
         no_local: "no_local" in answers,
         retroactive: "retroactive" in answers,
+        every_member: "every_member" in answers,
         unrestricted: answers.unrestricted ? answers.unrestricted === "true" : undefined,
       });
       return `Created durable ${durableName(durable)}.`;

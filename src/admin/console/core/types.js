@@ -56,6 +56,12 @@
  */
 
 /**
+ * @typedef {{ name: string, kind: string, state: "connecting" | "up" | "down", since: number,
+ *   pending: number, pending_bytes: number, sent: number, received: number,
+ *   last_error: string | null, last_error_at: number | null }} Link
+ */
+
+/**
  * @typedef {{ kind: string, name: string | null, client_id: string | null,
  *   unrestricted: boolean }} Claimant
  */

@@ -53,6 +53,7 @@ export function claimantLink(claimant) {
   if (kind === "durable") return link(clipped(durableName(claimant)), kind, identityOf(claimant));
   if (kind === "queue" && name) return destinationLink(kind, name);
   if (kind === "transaction") return link(clipped(name), "transactions", { search: name });
+  if (kind === "link") return link(clipped(name), "links", {});
   if (kind === "retention" && destination) return destinationLink("topic", destination);
   return clipped(name ?? client_id ?? destination ?? kind);
 }
