@@ -244,6 +244,7 @@ impl Line {
             let has_lasted = since.elapsed() > PROBATION;
             if has_lasted || self.carried(broker) > carried {
                 self.pause = SHORTEST_PAUSE;
+                self.candidates.clear();
             }
             if has_lasted {
                 self.logged.causes.clear();

@@ -1,5 +1,6 @@
 //! The bridge, against Debian's ActiveMQ.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::process::Command;
 
@@ -73,10 +74,10 @@ fn messages_cross_both_ways_intact_and_never_come_back() {
 fn nothing_is_lost_through_kills_and_cuts_and_nothing_arrives_twice() {
     let (mut old, mut random) = (activemq(), Random::seeded());
     let cable = Cable::to(old.address);
-    let routes = "send = 'topic://out'\nreceive = 'queue://in'";
+    let routes = "send = ['topic://out', 'queue://out']\nreceive = 'queue://in'";
     let mut new = Broker::with_config(&bridge("old", cable.address, routes));
     drop(Client::durable(old.address, "/topic/out", "reader"));
-    let outward = Load::start(vec![new.address], "/topic/out", 400);
+    let outward = Load::start(vec![new.address], "/topic/out,/queue/out", 200);
     let inward = Load::start(vec![old.address], "/queue/in", 20_000);
     for round in 0..6 {
         inward.wait_for_more(20 + random.below(40));
@@ -98,8 +99,10 @@ fn nothing_is_lost_through_kills_and_cuts_and_nothing_arrives_twice() {
         ("activemq.subscriptionName", "reader"),
     ];
     reader.send("SUBSCRIBE", &headers, "").unwrap();
-    // Towards ActiveMQ a message may be repeated.
-    let (mut received, mut seen) = (drain(reader, 1), std::collections::BTreeSet::new());
-    received.entry(0).or_default().retain(|it| seen.insert(*it));
-    assert_complete_and_in_order(&received, &outward);
+    for reader in [reader, listen_to(old.address, "/queue/out")] {
+        // Towards ActiveMQ a message may be repeated.
+        let (mut received, mut seen) = (drain(reader, 1), BTreeSet::new());
+        received.entry(0).or_default().retain(|it| seen.insert(*it));
+        assert_complete_and_in_order(&received, &outward);
+    }
 }

@@ -4,7 +4,9 @@ use std::io::Write;
 use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
 
-use restante::message::Address;
+use restante::message::envelope::{Envelope, Place};
+use restante::message::{Address, Body, BodyKind, Message};
+use restante::protocol::nats::codec;
 
 use crate::cable::Cable;
 use crate::fixtures::*;
@@ -175,4 +177,46 @@ fn members_log_in_over_tls() {
         &mut reader(&member(&secure("second", "secret"))),
         &["waits"],
     );
+}
+
+#[test]
+#[ignore = "needs nats-server: tests/run links"]
+fn a_copy_behind_a_hole_in_the_stream_waits_for_the_resend() {
+    let [address] = free_addresses();
+    let _server = nats(address, &[]);
+    let member = member(&config("reader", &[address.to_string()], ""));
+    member.wait_for_log("is up");
+    let mut frames = b"CONNECT {}\r\n".to_vec();
+    // An election loses 2, which is sent again with 3. Later, 4 and 5 age out of the stream.
+    for (number, previous, confirmed) in [
+        (1, 0, 0),
+        (3, 2, 1),
+        (2, 0, 0),
+        (3, 2, 0),
+        (3, 0, 0),
+        (6, 5, 4),
+    ] {
+        let (text, mut payload) = (u64::to_string(&number), Vec::new());
+        let envelope = Envelope {
+            origin: "other",
+            incarnation: 1,
+            place: Place {
+                number,
+                previous,
+                confirmed,
+            },
+            topic: "disquota",
+            message: Message {
+                body: Body::plain(BodyKind::Text, text.as_bytes()),
+                ..Message::default()
+            },
+        };
+        envelope.encode(&mut payload);
+        codec::publish("restante.RESTANTE.other", "", &payload, &mut frames);
+    }
+    let mut subscriber = reader(&member);
+    let mut other = TcpStream::connect(address).unwrap();
+    other.write_all(&frames).unwrap();
+    expect_bodies(&mut subscriber, &["1", "2", "3", "6"]);
+    member.wait_for_log("left the backbone before they got here");
 }

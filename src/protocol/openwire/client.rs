@@ -118,6 +118,8 @@ impl Client {
         let mut wire = WireMessage::from_neutral(message, to, Spelling::Standard);
         wire.head.header = request(ticket.into());
         wire.head.producer = Some(self.producer());
+        // Without this, ActiveMQ answers a repeat by dead-lettering the copy that it already has.
+        wire.fields.received_by_bridge = true;
         let start = out.len();
         encode(&wire, self.terms.version, out);
         let size = (out.len() - start) as u64;
