@@ -1,10 +1,12 @@
 //! What operators see of links, and do with distributed topics.
 
+use std::process::Command;
+
 use restante::cli::stream::Security;
 use serde_json::{Value, json};
 
 use crate::fixtures::*;
-use crate::support::broker::Broker;
+use crate::support::broker::{BINARY, Broker};
 use crate::support::stomp::Client;
 use crate::support::{assert_contains, http, wait_for};
 
@@ -27,6 +29,19 @@ fn change(broker: &Broker, method: &str, path: &str, body: &Value) -> String {
     http::exchange(host, &Security::Plain, request.as_bytes())
 }
 
+/// What the admin shell prints.
+fn shell(broker: &Broker, command: &str) -> String {
+    let url = format!("http://{}", broker.http);
+    let mut shell = Command::new(BINARY);
+    let output = shell
+        .args(["admin", "--url", &url])
+        .args(command.split(' '))
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    String::from_utf8(output.stdout).unwrap()
+}
+
 fn wait_for_link(broker: &Broker, state: &str, pending: u64) -> Value {
     wait_for("the link's state and backlog", || {
         let link = items(broker, "/api/v1/links")[0].take();
@@ -43,6 +58,10 @@ fn a_link_shows_its_state_backlog_and_last_error() {
     assert_eq!([&link["name"], &link["kind"]], ["JMSServer2", "peer"]);
     let there = mesh.cables[1].address.to_string();
     assert_contains(link["last_error"].as_str().unwrap(), &there);
+    let table = shell(&first, "show links");
+    for cell in ["JMSServer2", " down ", " 2 ", &there] {
+        assert_contains(&table, cell);
+    }
     let series = |name, value| {
         format!("restante_link_{name}{{kind=\"peer\",name=\"JMSServer2\"}} {value}\n")
     };
@@ -71,7 +90,7 @@ fn a_durable_is_created_on_every_member_even_one_that_is_down() {
     };
     assert_contains(&create("local"), "is not distributed");
     assert_contains(&create("JMSServer2@disquota"), "connect to JMSServer2");
-    assert_contains(&create("JMSServer1@disquota"), "201 Created");
+    shell(&first, "create durable JMSServer1@disquota all everymember");
     let has_it = |member| items(member, "/api/v1/durables?name=all")[0]["topic"] == "disquota";
     wait_for("the durable to spread", || has_it(&second).then_some(()));
     publish(first.address, TOPIC, &["for all"]);

@@ -196,6 +196,7 @@ pub fn create_durable(api: &mut Api, words: &mut Words<'_>) -> Outcome {
             "nolocal",
             "retroactive",
             "unrestricted",
+            "everymember",
         ],
     )?;
     let (client_id, name) = match (client_id, name.split_once(':')) {
@@ -204,7 +205,7 @@ pub fn create_durable(api: &mut Api, words: &mut Words<'_>) -> Outcome {
         // As `restante subscribe --durable` has it.
         (None, None) => (name.clone(), name.as_str()),
     };
-    let [no_local, retroactive, unrestricted] =
+    let [no_local, retroactive, unrestricted, every_member] =
         flags.map(
             |flag| match flag.map(|text| text.to_ascii_lowercase()).as_deref() {
                 None => Ok(None),
@@ -221,6 +222,7 @@ pub fn create_durable(api: &mut Api, words: &mut Words<'_>) -> Outcome {
         ("no_local", no_local?),
         ("retroactive", retroactive?),
         ("unrestricted", unrestricted?),
+        ("every_member", every_member?),
     ] {
         if let Some(flag) = flag {
             body[field] = flag.into();

@@ -321,6 +321,21 @@ pub fn connections(api: &mut Api, words: &mut Words<'_>) -> Outcome {
     list(api, words, "connections", None, &columns)
 }
 
+pub fn links(api: &mut Api, words: &mut Words<'_>) -> Outcome {
+    let columns = [
+        Field("Name", "name"),
+        Field("Kind", "kind"),
+        Field("State", "state"),
+        Time("Since", "since"),
+        Field("Msgs", "pending"),
+        Field("Size", "pending_bytes"),
+        Field("Sent", "sent"),
+        Field("Received", "received"),
+        Field("Last Error", "last_error"),
+    ];
+    list(api, words, "links", None, &columns)
+}
+
 pub fn transactions(api: &mut Api, words: &mut Words<'_>) -> Outcome {
     let columns = [
         Field("XID", "xid"),
