@@ -42,7 +42,7 @@ export async function storePage({ overview }) {
         columns,
         identify: identifyHolder,
         empty: NOTHING_HELD,
-        tools: element("span.muted", {}, "A message is stored once, so shares can overlap."),
+        tools: element("span.muted.minor", {}, "A message is stored once, so shares can overlap."),
       }),
     ],
   };

@@ -46,7 +46,7 @@ export function bodyCard(body, chosen) {
     ],
     body.size > bytes.length &&
       notice("info", `These are the first ${size(bytes.length)}. Download the body for the rest.`),
-    written === null ? emptiness("This is not JSON") : element("pre", { tabindex: 0 }, written));
+    written === null ? emptiness("This is not JSON") : element("pre", { class: form, tabindex: 0 }, written));
 }
 
 /**
