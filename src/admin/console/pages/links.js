@@ -1,8 +1,9 @@
 // The links to other brokers: whether each is up, what waits for it, and what last went wrong.
 
-import { time } from "../core/format.js";
+import { element } from "../core/dom.js";
+import { NOTHING, time } from "../core/format.js";
 import { listing } from "../widgets/listing.js";
-import { badge, clipped, emptiness } from "../widgets/parts.js";
+import { badge, emptiness } from "../widgets/parts.js";
 import { searchBox } from "../widgets/search.js";
 import { PENDING, PENDING_SIZE, minor, numberColumn, textColumn } from "../widgets/table.js";
 
@@ -24,7 +25,7 @@ const COLUMNS = [
   PENDING_SIZE,
   minor(numberColumn("Sent", "sent")),
   minor(numberColumn("Received", "received")),
-  { label: "Last error", cell: (row) => clipped(row.last_error) },
+  { label: "Last error", cell: (row) => element("bdi.wrapped", {}, row.last_error ?? NOTHING) },
   minor({ label: "At", cell: (row) => time(row.last_error_at) }),
 ];
 
