@@ -227,7 +227,7 @@ impl Conversation {
     }
 
     fn hang_up(&self, reason: &dyn Display, receipt: Option<&str>, context: &mut Context<'_>) {
-        log::info!("closing {}: {:?}", context.peer, shortened(reason));
+        log::debug!("closing {}: {:?}", context.peer, shortened(reason));
         self.write_error(reason, receipt, context.output);
         close(context);
     }
