@@ -14,6 +14,8 @@ use crate::store::{DestinationId, Revision};
 /// The low bits of a publisher's digest tell apart the connections that share a client ID.
 pub const CONNECTION_BITS: u64 = (1 << 20) - 1;
 
+const NOTICES_PER_TURN: usize = 512;
+
 /// On whose behalf something is done.
 #[derive(Clone, Default)]
 pub struct Identity {
@@ -103,6 +105,8 @@ pub struct Connections {
     by_client_id: BTreeMap<String, ConnectionId>,
     by_reconnect_key: BTreeMap<String, ConnectionId>,
     watching_temporaries: BTreeSet<ConnectionId>,
+    /// Not yet announced to those.
+    pub ended_temporaries: BTreeSet<Address>,
     pub notices: VecDeque<(ConnectionId, Notice)>,
     /// A clean close is confirmed after the connection has gone.
     pub unconfirmed_of_departed: Revision,
@@ -150,7 +154,27 @@ impl Connections {
         self.by_id.insert(id, connection);
     }
 
-    pub fn announce_temporary(&mut self, address: &Address, exists: bool) {
+    /// At once, because it has to precede any message that names the destination.
+    pub fn announce_new_temporary(&mut self, address: &Address) {
+        self.ended_temporaries.remove(address);
+        self.announce(address, true);
+    }
+
+    /// Queues a slice of the notices that temporary destinations have ended.
+    pub fn announce_ended_temporaries(&mut self) {
+        for _ in 0..NOTICES_PER_TURN.div_ceil(self.watching_temporaries.len().max(1)) {
+            let Some(address) = self.ended_temporaries.pop_first() else {
+                return;
+            };
+            self.announce(&address, false);
+        }
+    }
+
+    pub fn has_news(&self) -> bool {
+        !self.notices.is_empty() || !self.ended_temporaries.is_empty()
+    }
+
+    fn announce(&mut self, address: &Address, exists: bool) {
         let notice = |id: &ConnectionId| {
             (
                 *id,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::connections::Identity;
-use super::limits::{MAX_COMPOSITE_PARTS, check_count, check_name, disk_full};
+use super::limits::{MAX_COMPOSITE_PARTS, check_count, check_name};
 use super::upkeep::Chore;
 use super::{Broker, ConnectionId, ConsumerId, Refusal, RefusalKind};
 use crate::auth::Right;
@@ -15,6 +15,8 @@ use crate::store::{DestinationId, Need, SubscriptionId, Tally};
 
 /// More than the records that define a destination or a subscription take, selectors aside.
 pub const DEFINITION_BOUND: usize = 8 << 10;
+
+const MAX_TEMPORARIES: usize = 10_000;
 
 pub struct Destination {
     pub address: Address,
@@ -30,6 +32,10 @@ pub struct Destination {
     pub plain: BTreeSet<ConsumerId>,
     /// Its subscriptions that have a filter.
     pub filtered: BTreeSet<SubscriptionId>,
+    /// Its transient subscriptions whose consumers have limited their own backlog.
+    pub self_limited: BTreeSet<SubscriptionId>,
+    /// When the oldest message that it retains gets too old.
+    pub retention_deadline: Timestamp,
     /// This much can be published before any subscriber can reach a limit.
     pub headroom: Tally,
 }
@@ -122,6 +128,8 @@ impl Destinations {
             consumers,
             plain,
             filtered,
+            self_limited: BTreeSet::new(),
+            retention_deadline: Timestamp::NEVER,
             headroom,
         };
         self.by_id.insert(id, destination);
@@ -168,6 +176,12 @@ pub fn checked_parts<'a>(
             )));
         }
         check_name(part.name, "destination's name", invalid)?;
+        // A name that is stored and read again has to mean what its rights were checked on.
+        if !part.parts().eq([part]) {
+            return Err(invalid.because(format!(
+                "{part} has a second scheme, or a space after its scheme"
+            )));
+        }
         if (right != Right::Subscribe || part.kind.is_temporary()) && is_pattern(part.name) {
             return Err(
                 invalid.because(format!("{part} is a wildcard, which is only for consuming"))
@@ -191,6 +205,14 @@ impl Broker {
             match self.destinations.find(part) {
                 Some(id) => self.require_ownership(connection, id)?,
                 None => {
+                    if part.kind.is_temporary() {
+                        let owned = self.connections.logged_in(connection)?.temporaries.len();
+                        check_count(
+                            owned,
+                            MAX_TEMPORARIES,
+                            "temporary destinations on a connection",
+                        )?;
+                    }
                     self.check_room_for_destination()?;
                     self.add_destination(part, part.kind.is_temporary().then_some(connection));
                 }
@@ -297,10 +319,8 @@ impl Broker {
             self.config.limits.max_destinations,
             "destinations",
         )?;
-        self.store
-            .make_room(DEFINITION_BOUND, Need::NewData)
-            .then_some(())
-            .ok_or_else(disk_full)
+        let may_cover_it = self.open_ended_durables.len() + self.consumers.count_open_ended();
+        self.make_room_for_cursors(may_cover_it, 0, Need::NewData)
     }
 
     pub(super) fn add_destination(
@@ -321,6 +341,11 @@ impl Broker {
         self.apply_policy(id);
         self.store.end_group();
         if let Some(destination) = self.destinations.get_mut(id) {
+            destination.self_limited.extend(
+                subscribers
+                    .iter()
+                    .filter(|id| self.consumers.own_limit(**id).is_some()),
+            );
             destination.filtered.extend(
                 subscribers
                     .iter()
@@ -330,7 +355,7 @@ impl Broker {
         self.attach_covering_consumers(id, address);
         if let Some(owner) = owner.and_then(|owner| self.connections.get_mut(owner)) {
             owner.temporaries.insert(id);
-            self.connections.announce_temporary(&address.owned(), true);
+            self.connections.announce_new_temporary(&address.owned());
         }
         id
     }
@@ -403,7 +428,8 @@ impl Broker {
                 connection.temporaries.remove(&id);
             }
             self.connections
-                .announce_temporary(&destination.address, false);
+                .ended_temporaries
+                .insert(destination.address);
         }
     }
 }

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use super::connections::{Identity, client_digest};
 use super::consume::{Filter, Local};
-use super::destinations::{DEFINITION_BOUND, is_open_ended};
-use super::limits::{check_count, check_name, disk_full};
+use super::destinations::is_open_ended;
+use super::limits::{check_count, check_name};
 use super::{Broker, ConnectionId, ConsumerSpec, Refusal, RefusalKind};
 use crate::message::{Address, AddressKind, Timestamp};
 use crate::store::catalog::{Destination, Durable, DurableName, Subscription};
@@ -106,14 +106,9 @@ impl Broker {
             )?;
         }
         let topics = self.covered_destinations(Address::topic(&durable.topic))?;
-        self.check_room_for_cursors(topics.len())?;
+
         let texts = durable.topic.len() + durable.selector.as_ref().map_or(0, String::len);
-        if !self
-            .store
-            .make_room(DEFINITION_BOUND + 2 * texts, Need::NewData)
-        {
-            return Err(disk_full());
-        }
+        self.make_room_for_cursors(topics.len(), texts, Need::NewData)?;
         self.store.begin_group();
         if let Some(old) = replaces {
             let discarded = self.store.state().pending(old);
@@ -216,6 +211,7 @@ impl Broker {
                 self.store.delete_destination(destination);
             } else if let Some(destination) = self.destinations.get_mut(destination) {
                 destination.filtered.remove(&id);
+                destination.self_limited.remove(&id);
             }
         }
     }

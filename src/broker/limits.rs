@@ -11,6 +11,9 @@ pub const MAX_COMPOSITE_PARTS: usize = 256;
 const MAX_FIELD_BYTES: usize = 16 << 10;
 const MAX_PROPERTIES_BYTES: usize = 1 << 20;
 
+/// For a composite or a virtual topic, whose copies are stored in one atomic group.
+const MAX_COPIES_BYTES: usize = 1 << 30;
+
 pub fn disk_full() -> Refusal {
     RefusalKind::NoRoom
         .because("the broker's disk is full: new messages are refused until there is room again")
@@ -55,8 +58,12 @@ pub fn check_message(message: &Message<'_>, limits: &Limits) -> Result<(), Refus
         MAX_PROPERTIES_BYTES,
         "the message's set of properties",
     )?;
+    check_size(
+        message.id.connection.len(),
+        MAX_NAME_BYTES,
+        "the connection's id",
+    )?;
     let fields = [
-        Some(message.id.connection),
         message.id.foreign,
         message.correlation_id,
         message.type_name,
@@ -72,6 +79,13 @@ pub fn check_message(message: &Message<'_>, limits: &Limits) -> Result<(), Refus
         check_size(longest.unwrap_or(0), MAX_FIELD_BYTES, "a property's name")?;
     }
     Ok(())
+}
+
+pub fn check_copies(copies: usize, bytes: usize) -> Result<(), Refusal> {
+    if copies == 1 {
+        return Ok(());
+    }
+    check_size(bytes, MAX_COPIES_BYTES, "the message, with all its copies,")
 }
 
 fn check_size(size: usize, limit: usize, what: &str) -> Result<(), Refusal> {

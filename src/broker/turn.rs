@@ -27,6 +27,7 @@ impl Broker {
     /// records to the operating system. No socket is written before this.
     pub fn dispatch(&mut self, outlet: &mut dyn Outlet, now: Timestamp) -> io::Result<()> {
         self.retry_claims(now);
+        self.connections.announce_ended_temporaries();
         while let Some((connection, notice)) = self.connections.notices.pop_front() {
             let event = match &notice {
                 Notice::Temporary { address, exists } => Event::Temporary {
@@ -82,7 +83,7 @@ impl Broker {
 
     /// When the next turn is due even without input: at once if it is not in the future.
     pub fn deadline(&self) -> Timestamp {
-        if self.flushing.is_awaited || !self.connections.notices.is_empty() {
+        if self.flushing.is_awaited || self.connections.has_news() {
             return Timestamp(0);
         }
         let deadlines = [

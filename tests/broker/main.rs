@@ -1,6 +1,7 @@
 //! The broker's rules, without sockets.
 
 mod expiry;
+mod guards;
 mod limits;
 mod model;
 mod plain;

@@ -10,7 +10,7 @@ use super::{Consumer, Held, Item, MISSED_PROPERTY};
 use crate::broker::upkeep::Budget;
 use crate::broker::{Broker, Delivery, Event, Outlet, Tag};
 use crate::message::{Address, Message, Properties, Timestamp, Value};
-use crate::store::{Cause, Change, CursorId, Stored};
+use crate::store::{Cause, Change, CursorId, Seq, Stored};
 
 /// What a turn spends on backlogs. Messages published in it add to that, up to `MAX_EFFORT`, so
 /// that publishers cannot outrun the dispatch to subscribers who keep up.
@@ -292,7 +292,12 @@ impl Broker {
         let (is_persistent, closes_group) = (message.persistent, message.group_sequence < 0);
         match group {
             Group::Own(key) if closes_group => {
-                self.consumers.close_group(consumer, key, cursor, seq)
+                self.consumers.close_group(consumer, key);
+                // The others may have passed over the group's later messages, in any lane.
+                for other in self.store.state().cursors_of(cursor.subscription) {
+                    self.consumers
+                        .rewind(other, if other == cursor { seq } else { Seq(0) });
+                }
             }
             Group::Unclaimed(key) if !closes_group => self.consumers.claim_group(consumer, key),
             _ => {}

@@ -5,17 +5,21 @@ use std::collections::BTreeSet;
 use super::consumer::Browse;
 use super::{Consumer, Filter, Local};
 use crate::auth::Right;
-use crate::broker::destinations::{checked_parts, is_open_ended, virtual_topic_of};
-use crate::broker::limits::check_count;
+use crate::broker::destinations::{
+    DEFINITION_BOUND, checked_parts, is_open_ended, virtual_topic_of,
+};
+use crate::broker::limits::{check_count, disk_full};
 use crate::broker::{
     Broker, ConnectionId, ConsumerId, ConsumerSpec, Patience, Refusal, RefusalKind, Seen, Span, Tag,
 };
 use crate::message::address::is_pattern;
 use crate::message::{Address, Timestamp};
-use crate::store::{CursorId, DestinationId, Seq, SubscriptionId};
+use crate::store::{CursorId, DestinationId, Need, Seq, SubscriptionId};
 
 /// A wildcard subscription has one for each topic that it covers.
 const MAX_CURSORS: usize = 4_000_000;
+/// More than one takes in both copies of a definition.
+const CURSOR_BOUND: usize = 32;
 
 impl Broker {
     pub fn consume(
@@ -69,6 +73,9 @@ impl Broker {
             consumer.filter = Filter::new(spec.selector.as_deref(), spec.converts_text, local)?;
         }
         let destinations = self.covered_destinations(spec.address.borrowed())?;
+        if spec.retroactive && spec.durable_name.is_none() {
+            self.make_room_for_cursors(destinations.len(), 0, Need::NewData)?;
+        }
         Ok(self.add_consumer(Box::new(consumer), &destinations, now))
     }
 
@@ -157,12 +164,20 @@ impl Broker {
         Ok(covered.into_iter().collect())
     }
 
-    pub(in crate::broker) fn check_room_for_cursors(&self, more: usize) -> Result<(), Refusal> {
-        check_count(
-            self.store.state().cursors.len() + more,
-            MAX_CURSORS,
-            "pairs of a subscription and a topic",
-        )
+    /// For a definition with this much text, which gives this many cursors.
+    pub(in crate::broker) fn make_room_for_cursors(
+        &mut self,
+        cursors: usize,
+        text: usize,
+        need: Need,
+    ) -> Result<(), Refusal> {
+        let total = self.store.state().cursors.len() + cursors;
+        check_count(total, MAX_CURSORS, "pairs of a subscription and a topic")?;
+        let bound = DEFINITION_BOUND + 2 * text + cursors * CURSOR_BOUND;
+        self.store
+            .make_room(bound, need)
+            .then_some(())
+            .ok_or_else(disk_full)
     }
 
     /// Stops or restarts dispatch, according to whether the subscription is paused or being rewound.

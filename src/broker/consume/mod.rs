@@ -65,6 +65,10 @@ impl Consumers {
         self.by_id.range(first..).next().map(|(id, _)| *id)
     }
 
+    pub fn count_open_ended(&self) -> usize {
+        self.open_ended.len()
+    }
+
     pub fn is_read(&self, subscription: SubscriptionId) -> bool {
         self.rivals.contains_key(&subscription)
     }
@@ -77,6 +81,15 @@ impl Consumers {
             .into_iter()
             .flat_map(Rivals::consumers);
         rivals.filter_map(|id| self.get(id))
+    }
+
+    /// The limit that a plain subscriber has put on its own backlog.
+    pub fn own_limit(&self, subscription: SubscriptionId) -> Option<u64> {
+        let reader = self.readers(subscription).next()?;
+        reader
+            .spec
+            .max_pending
+            .filter(|_| !reader.is_durable() && reader.subscription == Some(subscription))
     }
 
     pub fn all_share(&self, subscription: SubscriptionId) -> bool {

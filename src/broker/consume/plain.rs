@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use super::Consumer;
 use crate::broker::upkeep::{Budget, Chore};
-use crate::broker::{Broker, ConsumerId};
+use crate::broker::{Broker, ConsumerId, Refusal};
 use crate::message::{Message, Timestamp};
 use crate::store::catalog::Subscription;
-use crate::store::{DestinationId, Revision};
+use crate::store::{DestinationId, Need, Revision};
 
 /// Of messages on the heap, waiting or unacknowledged.
 const MAX_LOOSE_BYTES_EACH: usize = 4 << 20;
@@ -65,14 +65,15 @@ impl Broker {
         &mut self,
         id: DestinationId,
         size: usize,
+        need: Need,
         now: Timestamp,
-    ) {
+    ) -> Result<(), Refusal> {
         let Some(topic) = self
             .destinations
             .get(id)
             .filter(|topic| !topic.plain.is_empty())
         else {
-            return;
+            return Ok(());
         };
         let is_limited = topic.policy.max_messages.is_some() || topic.policy.max_bytes.is_some();
         let is_heap_full = self.consumers.plain.loose_bytes.get() + size > MAX_LOOSE_BYTES;
@@ -84,13 +85,14 @@ impl Broker {
                     || consumer.loose_bytes + size > MAX_LOOSE_BYTES_EACH)
         };
         let consumers = topic.plain.iter().filter_map(|id| self.consumers.get(*id));
-        for laggard in consumers
+        let laggards = consumers
             .filter(lags)
-            .map(|consumer| consumer.id)
-            .collect::<Vec<_>>()
-        {
+            .map(|consumer| (consumer.id, consumer.destinations.len()));
+        for (laggard, topics) in laggards.collect::<Vec<_>>() {
+            self.make_room_for_cursors(topics, 0, need)?;
             self.fall_behind(laggard, now);
         }
+        Ok(())
     }
 
     /// Hands the message to the topic's plain subscribers that are keeping up.
@@ -165,10 +167,12 @@ impl Broker {
         self.add_filter(subscription, consumer.filter.clone());
         self.consumers.join(subscription, &consumer);
         if consumer.spec.max_pending.is_some() {
-            self.chores.limit_backlog(subscription);
-            topics
-                .into_iter()
-                .for_each(|topic| self.reconsider_limits(topic));
+            for id in topics {
+                if let Some(topic) = self.destinations.get_mut(id) {
+                    topic.self_limited.insert(subscription);
+                }
+                self.reconsider_limits(id);
+            }
         }
         self.consumers.by_id.insert(id, consumer);
         self.consumers.plain.behind.insert(id);

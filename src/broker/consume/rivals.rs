@@ -131,11 +131,15 @@ impl Consumers {
             return Group::None;
         };
         let group = crc32fast::hash(name.as_bytes()) >> (u32::BITS - GROUP_BITS);
-        match self
+        // An exclusive consumer gets every group, also those that others had before it came.
+        let Some(rivals) = self
             .rivals
             .get(&subscription)
-            .and_then(|rivals| rivals.groups.get(&group))
-        {
+            .filter(|rivals| rivals.exclusive.is_empty())
+        else {
+            return Group::None;
+        };
+        match rivals.groups.get(&group) {
             None => Group::Unclaimed((subscription, group)),
             Some(owner) if *owner == consumer.id => Group::Own((subscription, group)),
             Some(_) => Group::Foreign,
@@ -153,18 +157,10 @@ impl Consumers {
         }
     }
 
-    /// The message at `seq` was its group's last. The others may have passed over later ones.
-    pub(super) fn close_group(
-        &mut self,
-        consumer: &mut Consumer,
-        key: GroupKey,
-        cursor: CursorId,
-        seq: Seq,
-    ) {
+    pub(super) fn close_group(&mut self, consumer: &mut Consumer, key: GroupKey) {
         consumer.groups.remove(&key);
         if let Some(rivals) = self.rivals.get_mut(&key.0) {
             rivals.groups.remove(&key.1);
         }
-        self.rewind(cursor, seq);
     }
 }

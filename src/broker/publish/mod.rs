@@ -11,7 +11,7 @@ use std::fmt::Write;
 use super::connections::Identity;
 use super::consume::MISSED_PROPERTY;
 use super::destinations::checked_parts;
-use super::limits::{check_message, disk_full};
+use super::limits::{check_copies, check_message, disk_full};
 use super::upkeep::Chore;
 use super::{Broker, ConnectionId, ENVELOPES, Refusal, TransactionId};
 use crate::auth::Right;
@@ -155,6 +155,7 @@ impl Broker {
                 message,
                 may_be_resent: identity.resends,
             };
+            check_copies(targets.len(), parcel.size_bound())?;
             match transaction {
                 Some((connection, id)) => self
                     .stage(connection, identity, id, parcel, now)
@@ -170,7 +171,7 @@ impl Broker {
 
     pub(super) fn is_resent(&mut self, parcel: Parcel<'_>) -> bool {
         parcel.may_be_resent && {
-            let sequence = name_producer(parcel.message.id, &mut self.publishing.producer);
+            let sequence = self.name_producer(parcel.message);
             self.store
                 .state()
                 .producers
@@ -203,8 +204,17 @@ impl Broker {
             },
             may_be_resent,
         };
+        // A commit may be replayed while the first copies of its messages are still moving.
+        if self.is_resent(parcel) {
+            return;
+        }
         for target in &targets {
-            self.catch_laggards(target.destination, parcel.copy_bound(), now);
+            let _stays_on_the_heap = self.catch_laggards(
+                target.destination,
+                parcel.copy_bound(),
+                Need::MovingData,
+                now,
+            );
         }
         self.place(parcel, now);
     }
@@ -243,7 +253,7 @@ impl Broker {
     ) -> Result<bool, Refusal> {
         let mut copies = 0;
         for target in parcel.targets {
-            self.catch_laggards(target.destination, parcel.copy_bound(), now);
+            self.catch_laggards(target.destination, parcel.copy_bound(), Need::NewData, now)?;
             if self.is_owed(target.destination) {
                 self.check_limits(target.destination, parcel.message, Default::default())?;
                 copies += 1;
@@ -315,10 +325,34 @@ impl Broker {
             }
         }
         if parcel.may_be_resent {
-            let sequence = name_producer(message.id, &mut self.publishing.producer);
+            let sequence = self.name_producer(message);
             self.store
                 .note_produced(&self.publishing.producer, sequence, false);
         }
+    }
+
+    /// Writes the name under which the message's producer is remembered, and returns its number
+    /// there. The user is part of it, or one could claim another's ids and have its messages dropped.
+    fn name_producer(&mut self, message: &Message<'_>) -> u64 {
+        let user = message
+            .user_id
+            .filter(|_| !self.users.is_empty())
+            .unwrap_or_default();
+        let MessageId {
+            connection,
+            session,
+            producer,
+            sequence,
+            ..
+        } = message.id;
+        let name = &mut self.publishing.producer;
+        name.clear();
+        let _infallible = write!(
+            name,
+            "{}:{user}:{connection}:{session}:{producer}",
+            user.len()
+        );
+        sequence.cast_unsigned()
     }
 
     /// Gives the message to one destination, whatever its limits say.
@@ -367,11 +401,4 @@ impl Broker {
             self.hand_out(id, message, stored_at);
         }
     }
-}
-
-/// Writes the name under which the message's producer is remembered, and returns its number there.
-fn name_producer(id: MessageId<'_>, name: &mut String) -> u64 {
-    name.clear();
-    let _infallible = write!(name, "{}:{}:{}", id.connection, id.session, id.producer);
-    id.sequence.cast_unsigned()
 }

@@ -130,12 +130,13 @@ impl Broker {
             match (schedule.search_from, schedule.soonest.first().copied()) {
                 (Some(from), _) => self.search_schedule(cursor, from, budget),
                 (None, Some((due, seq))) if due <= now => {
-                    if !self.move_kept(cursor, seq, false, budget, now) {
-                        return self
-                            .chores
-                            .by(Chore::PublishScheduled, now.after(RETRY_WHEN_FULL));
-                    }
                     self.publishing.schedule.soonest.pop_first();
+                    if !self.move_kept(cursor, seq, false, budget, now) {
+                        // Behind the others that are due, which may be small enough to fit.
+                        let retry = now.after(RETRY_WHEN_FULL);
+                        self.publishing.schedule.add((retry, seq));
+                        return self.chores.by(Chore::PublishScheduled, retry);
+                    }
                 }
                 (None, Some((due, _))) => return self.chores.by(Chore::PublishScheduled, due),
                 (None, None) => return,

@@ -183,7 +183,7 @@ impl Broker {
                 subscription,
             }),
             recovered_acks: acks.collect(),
-            ..Transaction::new(stored.phase, stored.owner, true)
+            ..Transaction::new(stored.phase, stored.owner, stored.may_be_resent)
         };
         if stored.phase == Phase::Committed {
             self.transactions.committing.push_back(key.clone());
@@ -298,6 +298,7 @@ fn definition(key: &Key, transaction: &Transaction, since: Timestamp) -> Subscri
             None
         },
         owner: transaction.owner.clone(),
+        may_be_resent: transaction.may_be_resent,
         since,
         acks: acks.into_iter().collect(),
     }))

@@ -111,6 +111,10 @@ impl Broker {
         now: Timestamp,
     ) -> Option<(Seq, Timestamp)> {
         let (lane, scanned) = (id.lane, self.scanned_by_all(id.lane, budget));
+        let filtered = self
+            .destinations
+            .get(lane.destination())
+            .map_or(0, |topic| topic.filtered.len());
         let (mut expired, mut looks) = (Vec::new(), 0_usize);
         let is_complete = loop {
             let seq = self.store.state().lanes.get(&lane)?.gone.next_absent(from);
@@ -126,6 +130,8 @@ impl Broker {
             // A message that a filter has yet to see stays, so that each count of expiries is exact.
             if stored.entry.due <= now && seq < scanned && self.mourn(&stored, budget, now) {
                 expired.push(stored.entry.extent());
+                // Each filtered cursor has holes, and is checked against each message.
+                budget.spend(filtered / 8);
             } else {
                 earliest = earliest.min(stored.entry.due);
             }
@@ -165,7 +171,7 @@ impl Broker {
     fn mourn(&mut self, stored: &Stored, budget: &mut Budget, now: Timestamp) -> bool {
         let destination = stored.lane.destination();
         let policy = self.on_expiry(destination);
-        let mut from = SubscriptionId(0);
+        let (mut from, mut has_buried) = (SubscriptionId(0), false);
         while policy != OnExpiry::Discard
             && let Some(subscription) = self.next_subscriber(destination, &mut from)
         {
@@ -179,6 +185,10 @@ impl Broker {
             }) {
                 continue;
             }
+            if has_buried && budget.is_spent() {
+                return false;
+            }
+            has_buried = true;
             budget.spend_on_bytes(4 * stored.entry.size as usize);
             if policy == OnExpiry::Log {
                 self.log_expiry(stored);

@@ -88,9 +88,8 @@ pub struct Chores {
     scans: Walk,
     trims: Walk,
     /// When each retaining topic's oldest message gets too old.
-    retention_deadlines: BTreeMap<DestinationId, Timestamp>,
-    /// Transient subscriptions whose consumers have limited their own backlog.
-    self_limited: BTreeSet<SubscriptionId>,
+    retention_deadlines: BTreeSet<(Timestamp, DestinationId)>,
+
     rewinds: BTreeMap<SubscriptionId, rewind::Rewind>,
     /// Where the pass over the durables goes on, and the soonest removal that it has seen.
     abandoned_from: SubscriptionId,
@@ -151,16 +150,11 @@ impl Chores {
         }
     }
 
-    pub fn limit_backlog(&mut self, subscription: SubscriptionId) {
-        self.self_limited.insert(subscription);
-    }
-
     pub fn is_rewinding(&self, subscription: SubscriptionId) -> bool {
         self.rewinds.contains_key(&subscription)
     }
 
     pub fn forget(&mut self, subscription: SubscriptionId) {
-        self.self_limited.remove(&subscription);
         self.rewinds.remove(&subscription);
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::{Budget, Chore};
 use crate::broker::Broker;
+use crate::broker::destinations::Destination;
 use crate::broker::publish::overflow::{Cap, least};
 use crate::config::Overflow;
 use crate::message::Timestamp;
@@ -28,39 +29,22 @@ impl Broker {
 
     /// Call when a backlog in the destination may have grown past a limit.
     pub(in crate::broker) fn request_trim(&mut self, id: DestinationId) {
-        let retains = self
-            .destinations
-            .get(id)
-            .is_some_and(|destination| destination.retention.is_some());
-        if retains
+        let has_own =
+            |found: &Destination| found.retention.is_some() || !found.self_limited.is_empty();
+        if self.destinations.get(id).is_some_and(has_own)
             || self.cap_of(id, Overflow::DiscardOldest).is_some()
-            || self.has_self_limited(id)
         {
             self.chores.trims.requested.insert(id);
             self.chores.soon(Chore::Trim);
         }
     }
 
-    fn has_self_limited(&self, id: DestinationId) -> bool {
-        let cursor = |subscription: &SubscriptionId| CursorId {
-            lane: id.main_lane(),
-            subscription: *subscription,
-        };
-        self.chores.self_limited.iter().any(|subscription| {
-            self.store
-                .state()
-                .cursors
-                .get(&cursor(subscription))
-                .is_some()
-        })
-    }
-
     pub(super) fn trim(&mut self, budget: &mut Budget, now: Timestamp) {
         let chores = &mut self.chores;
         let overdue = chores
             .retention_deadlines
-            .extract_if(.., |_, deadline| *deadline <= now);
-        chores.trims.requested.extend(overdue.map(|(id, _)| id));
+            .extract_if(..=(now, DestinationId(u64::MAX)), |_| true);
+        chores.trims.requested.extend(overdue.map(|(_, id)| id));
         chores.trims.start_round();
         while let Some(id) = self.chores.trims.round.first().copied() {
             if !self.trim_destination(id, budget, now) {
@@ -71,10 +55,8 @@ impl Broker {
         let chores = &mut self.chores;
         let next = chores
             .retention_deadlines
-            .values()
-            .copied()
-            .min()
-            .unwrap_or(Timestamp::NEVER);
+            .first()
+            .map_or(Timestamp::NEVER, |(deadline, _)| *deadline);
         chores.by(
             Chore::Trim,
             if chores.trims.requested.is_empty() {
@@ -98,7 +80,8 @@ impl Broker {
         let next = |broker: &Self, from| match cap {
             Some(_) => broker.store.state().subscribers(id, from).next(),
             None => broker
-                .chores
+                .destinations
+                .get(id)?
                 .self_limited
                 .range(from..)
                 .next()
@@ -143,11 +126,7 @@ impl Broker {
         cap: Option<Cap>,
         budget: &mut Budget,
     ) -> Option<Tally> {
-        let own = self
-            .consumers
-            .readers(subscription)
-            .find(|_| self.chores.self_limited.contains(&subscription));
-        let own = own.and_then(|consumer| consumer.spec.max_pending);
+        let own = self.consumers.own_limit(subscription);
         let messages = own
             .into_iter()
             .chain(cap.and_then(|cap| cap.messages))
@@ -200,9 +179,7 @@ impl Broker {
                 .retain_bytes
                 .is_some_and(|most| self.store.state().pending_in(retention, id).bytes > most);
             if too_old_at > now && !is_too_much {
-                self.chores
-                    .retention_deadlines
-                    .insert(id, too_old_at.max(now.after(RETENTION_PRECISION)));
+                self.retain_until(id, too_old_at.max(now.after(RETENTION_PRECISION)));
                 break;
             }
             if budget.is_spent() {
@@ -216,6 +193,14 @@ impl Broker {
             );
         }
         true
+    }
+
+    fn retain_until(&mut self, id: DestinationId, deadline: Timestamp) {
+        if let Some(topic) = self.destinations.get_mut(id) {
+            let earlier = std::mem::replace(&mut topic.retention_deadline, deadline);
+            self.chores.retention_deadlines.remove(&(earlier, id));
+            self.chores.retention_deadlines.insert((deadline, id));
+        }
     }
 
     /// The bytes in flight are taken to be in proportion to the messages.

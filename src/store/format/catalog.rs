@@ -81,6 +81,8 @@ pub struct Transaction {
     pub phase: Phase,
     pub xid: Option<Xid>,
     pub owner: Option<String>,
+    /// Its client may send its messages again, so their ids are remembered.
+    pub may_be_resent: bool,
     /// When it reached this phase.
     pub since: Timestamp,
     /// The acks of a prepared transaction. Their messages stay in flight until it is resolved.

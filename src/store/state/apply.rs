@@ -203,10 +203,7 @@ impl State {
             return;
         };
         let exempt = |cursor: &mut Cursor| {
-            let exempt: u64 = removed
-                .iter()
-                .map(|extent| cursor.exempt(*extent, cause))
-                .sum();
+            let exempt = cursor.exempt(&removed, span.end, total, cause);
             if cursor.is_subscriber {
                 lane.outcomes.count(cause, exempt.wrapping_neg());
             }

@@ -3,6 +3,7 @@
 //! A cursor keeps its counts as differences from its lane's. Publishing or expiring a message
 //! therefore changes the lane alone, and every absent subscriber's counts are still exact.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -45,6 +46,9 @@ pub struct Cursor {
     outcomes: Outcomes,
     /// False for the broker's own bookkeeping, which the lane's `outcomes` leave out.
     pub is_subscriber: bool,
+    /// A hint: nothing below waits. It saves walking what is in flight again and again.
+    #[serde(skip)]
+    waiting_from: Cell<Seq>,
 }
 
 impl Cursor {
@@ -60,6 +64,7 @@ impl Cursor {
             not_pending: lane.live,
             outcomes: lane.removed.negated(),
             is_subscriber,
+            waiting_from: Cell::new(lane.end),
         }
     }
 
@@ -90,7 +95,16 @@ impl Cursor {
     }
 
     /// Like [`Self::next_owed`], but passing over what is in flight.
-    pub fn next_waiting(&self, lane: &Lane, mut from: Seq) -> Option<Seq> {
+    pub fn next_waiting(&self, lane: &Lane, from: Seq) -> Option<Seq> {
+        let known = self.waiting_from.get();
+        let found = self.search_waiting(lane, from.max(known));
+        if from <= known {
+            self.waiting_from.set(found.unwrap_or(lane.end));
+        }
+        found
+    }
+
+    fn search_waiting(&self, lane: &Lane, mut from: Seq) -> Option<Seq> {
         loop {
             let owed = self.next_owed(lane, from)?;
             from = self.out.next_absent(owed);
@@ -123,6 +137,7 @@ impl Cursor {
             }
         }
         self.out.remove(seqs.clone());
+        self.waiting_from.update(|known| known.min(seqs.start));
         while let Some((seq, (bytes, cause))) = pop_first_in(&mut self.overtaken, &seqs) {
             self.deliveries.remove(&seq);
             self.count(lane, Tally::one(bytes), cause);
@@ -156,20 +171,44 @@ impl Cursor {
         }
         self.not_pending -= extent.share(messages);
         self.scanned = self.scanned.min(extent.first);
+        self.waiting_from.update(|known| known.min(extent.first));
     }
 
     /// Whether all of `seqs` that are in the lane simply wait here.
     pub(super) fn is_untouched(&self, seqs: &Range<Seq>) -> bool {
-        self.settled
-            .next_present(seqs.start)
-            .is_none_or(|seq| seq >= seqs.end)
-            && self.out.is_empty()
-            && self.deliveries.is_empty()
+        let is_clear = |set: &SeqSet| {
+            set.next_present(seqs.start)
+                .is_none_or(|seq| seq >= seqs.end)
+        };
+        is_clear(&self.settled)
+            && is_clear(&self.out)
+            && self.deliveries.range(seqs.clone()).next().is_none()
     }
 
-    /// The lane has removed `extent`, which counts as `cause` for every cursor. Takes that back
-    /// for the messages that were not waiting here, and returns how many those were.
-    pub(super) fn exempt(&mut self, extent: Extent, cause: Cause) -> u64 {
+    /// The lane has removed `extents`, which lie below `end` and add up to `total`. That counts as
+    /// `cause` for every cursor. Takes it back for the messages that were not waiting here, and
+    /// returns how many those were.
+    pub(super) fn exempt(
+        &mut self,
+        extents: &[Extent],
+        end: Seq,
+        total: Tally,
+        cause: Cause,
+    ) -> u64 {
+        let exempt = if self.settled.offset() >= end {
+            total
+        } else {
+            extents
+                .iter()
+                .map(|extent| self.not_waiting(*extent, cause))
+                .sum()
+        };
+        self.not_pending -= exempt;
+        self.outcomes.count(cause, exempt.messages.wrapping_neg());
+        exempt.messages
+    }
+
+    fn not_waiting(&mut self, extent: Extent, cause: Cause) -> Tally {
         let seqs = extent.seqs();
         let mut exempt = self.settled.count(seqs.clone());
         for seq in self.out.ranges(seqs.clone()).flat_map(each_seq) {
@@ -177,9 +216,7 @@ impl Cursor {
             exempt += 1;
         }
         while pop_first_in(&mut self.deliveries, &seqs).is_some() {}
-        self.not_pending -= extent.share(exempt);
-        self.outcomes.count(cause, exempt.wrapping_neg());
-        exempt
+        extent.share(exempt)
     }
 
     /// `measure` gives the lane's live messages within a range.

@@ -63,9 +63,10 @@ impl Producers {
         if let Some(window) = self.0.get_mut(producer) {
             window.last_heard = if pinned { Stamp(u64::MAX) } else { now };
             window.taken.insert(Seq(sequence).alone());
+            let latest = window.taken.last().unwrap_or_default();
             window
                 .taken
-                .remove(Seq(0)..Seq(sequence.saturating_sub(WINDOW)));
+                .remove(Seq(0)..Seq(latest.0.saturating_sub(WINDOW)));
         }
     }
 

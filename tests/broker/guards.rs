@@ -1,0 +1,154 @@
+//! What one client must not be able to do to another.
+
+use restante::auth::hash_password_with_iterations;
+use restante::broker::{
+    ConnectionId, ConsumerSpec, Login, Progress, RefusalKind, Seen, TransactionId,
+};
+use restante::config::Config;
+use restante::message::{Address, Message, MessageId};
+use restante::store::Geometry;
+use restante::store::disk::MemoryDisk;
+
+use crate::scenario::{START, Scenario, Story, durable_spec, text, texts};
+
+fn numbered(sequence: i64, body: &str) -> Message<'_> {
+    Message {
+        id: MessageId {
+            connection: "ID:host",
+            sequence,
+            ..MessageId::default()
+        },
+        ..text(body)
+    }
+}
+
+fn queue() -> ConsumerSpec {
+    ConsumerSpec::new(Address::queue("q".into()), 1000)
+}
+
+#[test]
+fn a_name_cannot_hide_a_second_scheme() {
+    let mut story = Story::new("");
+    let (connection, now) = (story.connect("sly"), story.now);
+    for name in ["topic://queue://>", "topic://topic://>", "a,topic:// b"] {
+        let refusal = story
+            .broker
+            .consume(connection, durable_spec(name, 1), now)
+            .unwrap_err();
+        assert_eq!(refusal.kind, RefusalKind::InvalidDestination, "{name}");
+    }
+}
+
+#[test]
+fn a_user_cannot_pass_anothers_message_off_as_resent() {
+    let hash = hash_password_with_iterations("secret", 1);
+    let users = ["a", "b"].map(|name| {
+        format!("[[user]]\nname = \"{name}\"\npassword_hash = \"{hash}\"\npublish = [\">\"]\n")
+    });
+    let (config, disk) = (
+        Config::parse(&users.concat()).unwrap(),
+        MemoryDisk::new(1 << 20),
+    );
+    let mut scenario =
+        Scenario::open(&config, Box::new(disk), Geometry { segment: 4096 }, START).unwrap();
+    for (id, user) in [(1, "a"), (2, "b"), (3, "b")] {
+        let login = Login {
+            user: Some(user.into()),
+            password: Some("secret".into()),
+            resends: true,
+            ..Login::default()
+        };
+        assert_eq!(
+            scenario.broker.connect(ConnectionId(id), login, START),
+            Ok(Progress::Pending)
+        );
+        scenario.settle().unwrap();
+        scenario
+            .broker
+            .publish(
+                ConnectionId(id),
+                Address::queue("q"),
+                &numbered(1, ""),
+                None,
+                START,
+            )
+            .unwrap();
+    }
+    assert_eq!(scenario.broker.store().state().live().messages, 2);
+}
+
+#[test]
+fn a_large_commit_that_is_replayed_while_it_moves_is_stored_once() {
+    let mut story = Story::new("");
+    let (body, id, now) = ("x".repeat(4000), TransactionId::Local(1), story.now);
+    for _ in 0..2 {
+        let connection = story.log_in(Login {
+            resends: true,
+            ..Login::default()
+        });
+        story.broker.begin(connection, &id).unwrap();
+        for sequence in 1..=300 {
+            story
+                .broker
+                .publish(
+                    connection,
+                    Address::queue("q"),
+                    &numbered(sequence, &body),
+                    Some(&id),
+                    now,
+                )
+                .unwrap();
+        }
+        assert_eq!(
+            story.broker.commit(connection, &id, now),
+            Ok(Progress::Pending)
+        );
+        story.leave(connection, Seen::All);
+    }
+    story.pass(0);
+    assert_eq!(story.drain("reader", queue()).len(), 300);
+}
+
+#[test]
+fn a_message_whose_copies_cannot_be_stored_together_is_refused() {
+    let mut story = Story::new("");
+    let composite = (0..200)
+        .map(|part| part.to_string())
+        .collect::<Vec<_>>()
+        .join(",");
+    let refusal = story
+        .try_publish(Address::topic(&composite), &text(&"x".repeat(6 << 20)))
+        .unwrap_err();
+    assert!(refusal.reason.contains("with all its copies"), "{refusal}");
+}
+
+#[test]
+fn an_exclusive_consumer_takes_over_the_groups_of_others() {
+    let mut story = Story::new("");
+    let (_, first) = story.consume("first", queue());
+    let send = |story: &mut Story, body| {
+        story
+            .try_publish(
+                Address::queue("q"),
+                &Message {
+                    group_id: Some("g"),
+                    ..text(body)
+                },
+            )
+            .unwrap();
+        story.pass(0);
+    };
+    send(&mut story, "1");
+    let (_, exclusive) = story.consume(
+        "exclusive",
+        ConsumerSpec {
+            exclusive: true,
+            ..queue()
+        },
+    );
+    send(&mut story, "2");
+    assert_eq!(
+        [texts(&story.take(first)), texts(&story.take(exclusive))],
+        [["1"], ["2"]]
+    );
+}
