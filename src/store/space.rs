@@ -42,7 +42,9 @@ pub enum Need {
     NewData,
     /// Half of it: the message is stored already, and its old place will be freed.
     MovingData,
-    /// All of it: acks, checkpoints and compaction are how room comes back.
+    /// All but what the log may need meanwhile: a compaction can be given up, and an ack cannot.
+    Compaction,
+    /// All of it: acks and checkpoints are how room comes back.
     Upkeep,
 }
 
@@ -132,6 +134,7 @@ impl Space {
             let floor = match need {
                 Need::NewData => return Err(StoreError::Full),
                 Need::MovingData => self.geometry.reserve() / 2,
+                Need::Compaction => self.geometry.reserve() / 8,
                 Need::Upkeep => HEADER_LEN,
             };
             let left = self
@@ -148,6 +151,7 @@ impl Space {
 /// A file being written under a temporary name, so that under its own it is whole or absent.
 pub struct Draft {
     name: String,
+    need: Need,
     pub file: Box<dyn File>,
 }
 
@@ -156,7 +160,7 @@ impl Draft {
         let file = space.insist(0, need, |disk| {
             disk.create(&format!("{name}{DRAFT_SUFFIX}"))
         })?;
-        Ok(Self { name, file })
+        Ok(Self { name, need, file })
     }
 
     pub fn written(&self) -> usize {
@@ -167,7 +171,7 @@ impl Draft {
     #[track_caller]
     pub fn append(&mut self, space: &mut Space, bytes: &[u8]) -> Result<()> {
         let offset = self.written();
-        space.grow(self.file.as_mut(), offset + bytes.len(), Need::Upkeep)?;
+        space.grow(self.file.as_mut(), offset + bytes.len(), self.need)?;
         self.file.write(offset, bytes)?;
         self.file.flush()
     }
@@ -181,5 +185,26 @@ impl Draft {
     pub fn abandon(self, space: &mut Space) -> Result<()> {
         drop(self.file);
         space.disk.remove(&format!("{}{DRAFT_SUFFIX}", self.name))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::disk::MemoryDisk;
+
+    #[test]
+    fn a_compaction_that_does_not_fit_leaves_room_for_the_log() {
+        let geometry = Geometry { segment: 64 << 10 };
+        let disk = MemoryDisk::new(geometry.reserve() as u64);
+        let mut space = Space::open(Box::new(disk), geometry).unwrap();
+        while space.refill().is_ok() {}
+        let mut output = Draft::start(&mut space, "output".into(), Need::Compaction).unwrap();
+        while output.append(&mut space, &[1; 512]).is_ok() {}
+        assert!(output.written() > geometry.segment);
+
+        let mut log = space.disk.create("log").unwrap();
+        let grown = space.grow(log.as_mut(), 4 * geometry.step(), Need::Upkeep);
+        assert_eq!(grown, Ok(()));
     }
 }

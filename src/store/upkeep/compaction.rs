@@ -48,7 +48,7 @@ impl Store {
                 origin: Origin::Compacted,
                 salt,
             };
-            let draft = Draft::start(&mut self.space, output.file(), Need::Upkeep)?;
+            let draft = Draft::start(&mut self.space, output.file(), Need::Compaction)?;
             let (started, heads, index) = Default::default();
             self.chores.compaction = Some(Compaction {
                 inputs,
