@@ -14,6 +14,27 @@ impl Random {
         Self(seed)
     }
 
+    pub fn new(seed: u64) -> Self {
+        Self(seed)
+    }
+
+    /// Another generator, which goes its own way.
+    pub fn split(&mut self) -> Self {
+        Self(self.below(u64::MAX))
+    }
+
+    pub fn one_in(&mut self, odds: u64) -> bool {
+        self.below(odds) == 0
+    }
+
+    pub fn index(&mut self, length: usize) -> usize {
+        self.below(length as u64) as usize
+    }
+
+    pub fn pick<'a, T>(&mut self, choices: &'a [T]) -> &'a T {
+        &choices[self.index(choices.len())]
+    }
+
     pub fn below(&mut self, bound: u64) -> u64 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let mixed = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
