@@ -17,6 +17,7 @@ use std::time::Duration;
 use restante::config::Config;
 use restante::message::Timestamp;
 use restante::store::Geometry;
+use restante::store::format::names::RESERVE;
 
 use self::audit::{Audit, Findings, Resolution};
 use self::model::{Certainty, Explanation, Model};
@@ -211,6 +212,9 @@ impl<'a> Simulation<'a> {
         let cuts = std::mem::take(&mut self.disk.volume().cuts);
         let has_room = self.disk.volume().capacity == usize::MAX;
         for disk in cuts {
+            if self.room == Room::Plenty && self.was_healthy && self.has_lost_reserve(&disk) {
+                return Err("the power cut has taken room from the reserve".into());
+            }
             if self.room == Room::Contested && self.was_healthy && has_room && self.random.one_in(2)
             {
                 disk.fill();
@@ -253,6 +257,11 @@ impl<'a> Simulation<'a> {
             .miscount
             .clone()
             .map_or(Ok((findings, explanation)), Err)
+    }
+
+    fn has_lost_reserve(&self, disk: &SimulatedDisk) -> bool {
+        let is_listed = disk.volume().names.contains_key(RESERVE);
+        is_listed && disk.read(RESERVE).len() < self.geometry.segment
     }
 
     fn count_crash(&mut self, disk: &SimulatedDisk) {
