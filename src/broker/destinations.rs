@@ -198,7 +198,6 @@ impl Broker {
         &mut self,
         connection: ConnectionId,
         address: Address<&str>,
-        _now: Timestamp,
     ) -> Result<(), Refusal> {
         let identity = self.connections.logged_in(connection)?.identity.clone();
         for part in checked_parts(address, &identity, Right::Publish)? {
@@ -229,7 +228,6 @@ impl Broker {
         &mut self,
         connection: ConnectionId,
         address: Address<&str>,
-        _now: Timestamp,
     ) -> Result<(), Refusal> {
         let identity = self.connections.logged_in(connection)?.identity.clone();
         let right = if address.kind.is_temporary() {

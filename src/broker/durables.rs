@@ -13,12 +13,7 @@ use crate::store::{DestinationId, Need, SubscriptionId};
 
 impl Broker {
     /// Deletes the connection's durable subscription of this name.
-    pub fn unsubscribe(
-        &mut self,
-        connection: ConnectionId,
-        name: &str,
-        _now: Timestamp,
-    ) -> Result<(), Refusal> {
+    pub fn unsubscribe(&mut self, connection: ConnectionId, name: &str) -> Result<(), Refusal> {
         let client = self.connections.logged_in(connection)?;
         let name = client.durable_name(name)?;
         let Some(id) = self.own_durable(&client.identity, &name)? else {

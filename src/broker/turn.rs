@@ -98,7 +98,7 @@ impl Broker {
     }
 
     /// The last flush, after every connection was disconnected.
-    pub fn close(mut self, _now: Timestamp) -> io::Result<()> {
+    pub fn close(mut self) -> io::Result<()> {
         self.log_unstored_counts();
         Ok(self.store.close()?)
     }

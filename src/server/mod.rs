@@ -153,7 +153,7 @@ fn turn(reactor: &mut Reactor<Conversation>, board: &mut Switchboard) -> io::Res
 fn stop(mut reactor: Reactor<Conversation>, mut board: Switchboard) -> io::Result<()> {
     log::info!("stopping");
     reactor.end_all(&mut board);
-    board.broker.close(wall_clock())?;
+    board.broker.close()?;
     reactor.drain(FAREWELL)?;
     log::info!("stopped");
     Ok(())

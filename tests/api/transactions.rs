@@ -54,7 +54,7 @@ fn prepare_two(broker: &Broker) {
             Ok(Vote::Prepared)
         );
     }
-    scenario.broker.close(now).unwrap();
+    scenario.broker.close().unwrap();
 }
 
 #[test]

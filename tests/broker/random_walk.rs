@@ -262,10 +262,10 @@ impl Walk {
         let connection = self.forget(index, seen_through);
         self.story.leave(connection, seen);
         if index < DURABLES && self.random.below(8) == 0 {
-            let (connection, now) = (self.story.connect(&index.to_string()), self.story.now);
+            let connection = self.story.connect(&index.to_string());
             self.story
                 .broker
-                .unsubscribe(connection, "durable", now)
+                .unsubscribe(connection, "durable")
                 .unwrap();
             self.model.backlogs.remove(&index);
             self.story.leave(connection, seen);
@@ -425,7 +425,7 @@ impl Walk {
         if self.random.below(3) == 0 {
             self.story
                 .broker
-                .rollback(connection, &transaction.id, now)
+                .rollback(connection, &transaction.id)
                 .unwrap();
             let is_open = |delivery| {
                 self.clients

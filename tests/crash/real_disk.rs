@@ -233,7 +233,7 @@ fn one_message_per_segment(count: usize) -> MemoryDisk {
         scenario.settle().unwrap();
     }
     scenario.wait(std::time::Duration::from_secs(2)).unwrap();
-    scenario.broker.close(START).unwrap();
+    scenario.broker.close().unwrap();
     disk
 }
 

@@ -166,7 +166,7 @@ fn a_failed_flush_is_never_tried_again() {
     shop.disk.volume().coming = Some((1, Fault::Error));
     assert!(shop.send_confirmed("second").is_err());
     assert!(shop.scenario.broker.flush().is_err());
-    assert!(shop.scenario.broker.close(START).is_err());
+    assert!(shop.scenario.broker.close().is_err());
 }
 
 #[test]

@@ -62,7 +62,7 @@ pub fn converse<S: Session>(
         broker.upkeep(NOW).unwrap();
     }
     broker.disconnect(CONNECTION, Seen::All, NOW);
-    broker.close(NOW).unwrap();
+    broker.close().unwrap();
     assert_eq!(open().store().damage(), []);
 }
 

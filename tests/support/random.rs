@@ -1,5 +1,7 @@
 //! Random numbers that can be had again.
 
+#![allow(dead_code, reason = "each test binary uses a part")]
+
 use std::hash::{BuildHasher, RandomState};
 
 /// SplitMix64.

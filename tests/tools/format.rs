@@ -188,10 +188,10 @@ fn write_history(specimen: &Specimen) {
     drain(&mut scenario, "brief", queue("brief"));
     scenario
         .broker
-        .delete_destination(sender, Address::queue("brief"), scenario.now)
+        .delete_destination(sender, Address::queue("brief"))
         .unwrap();
     scenario.wait(Duration::from_secs(1)).unwrap();
-    scenario.broker.close(scenario.now).unwrap();
+    scenario.broker.close().unwrap();
 
     // The broker does this only once it knows thousands of producers.
     let mut store = Store::open(

@@ -127,7 +127,7 @@ impl Specimen {
         scenario
             .broker
             .disconnect(publisher, Seen::All, scenario.now);
-        scenario.broker.close(scenario.now).unwrap();
+        scenario.broker.close().unwrap();
         specimen
     }
 

@@ -106,7 +106,6 @@ impl Broker {
         &mut self,
         connection: ConnectionId,
         to: Address<&str>,
-        _now: Timestamp,
     ) -> Result<(), Refusal> {
         let identity = self.connections.logged_in(connection)?.identity.clone();
         let plain = self.without_member_names(to)?;

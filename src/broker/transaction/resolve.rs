@@ -77,7 +77,6 @@ impl Broker {
         &mut self,
         connection: ConnectionId,
         id: &TransactionId,
-        _now: Timestamp,
     ) -> Result<(), Refusal> {
         let (identity, key) = self.name_transaction(connection, id)?;
         let phase = self.transactions.find(&identity, &key)?.phase;

@@ -115,7 +115,7 @@ impl Destinations {
         let name = format!("{}:{}", self.connection_name, self.aliases.len() + 1);
         let address = Address { kind, name };
         let broker = &mut context.broker;
-        broker.create_destination(context.connection, address.borrowed(), context.now)?;
+        broker.create_destination(context.connection, address.borrowed())?;
         self.real_names.insert(alias.clone(), address.name.clone());
         self.aliases.insert(address.name, alias);
         Ok(())

@@ -119,7 +119,7 @@ impl Conversation {
     ) -> Result<(), Refusal> {
         if let Some(name) = durable_name(frame) {
             let broker = &mut context.broker;
-            return broker.unsubscribe(context.connection, name, context.now);
+            return broker.unsubscribe(context.connection, name);
         }
         let consumer = match self.subscription_id(frame)? {
             Some(id) => self.subscriptions.consumer_with_id(id)?,

@@ -108,7 +108,7 @@ impl Conversation {
     ) -> Result<(), Refusal> {
         let transaction = self.transactions.take(frame)?;
         let broker = &mut context.broker;
-        let outcome = broker.rollback(context.connection, &transaction.id, context.now);
+        let outcome = broker.rollback(context.connection, &transaction.id);
         transaction.undo(&mut self.subscriptions);
         outcome
     }

@@ -77,7 +77,7 @@ impl Audit {
             let (id, resolution) = (TransactionId::Xa(xid), resolve(number));
             match resolution {
                 Resolution::Commit => self.broker.commit(CLIENT, &id, self.now).map(drop),
-                Resolution::RollBack => self.broker.rollback(CLIENT, &id, self.now),
+                Resolution::RollBack => self.broker.rollback(CLIENT, &id),
             }
             .explain("resolving a prepared transaction")?;
             findings.prepared.insert(number, resolution);

@@ -88,7 +88,7 @@ impl<'s, 'a> Session<'s, 'a> {
         } = self;
         // A stop is rare and short, so all of it is swept.
         simulation.disk.volume().cut_odds = simulation.cut_odds.map(|_| 1);
-        simulation.outlive(broker.close(simulation.now))?;
+        simulation.outlive(broker.close())?;
         simulation
             .model
             .promise_until(Timestamp::NEVER, Certainty::Durable);

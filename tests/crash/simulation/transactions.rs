@@ -51,7 +51,7 @@ impl Session<'_, '_> {
 
     pub(super) fn roll_back_prepared(&mut self, number: u64) -> Outcome {
         self.broker
-            .rollback(CLIENT, &xa_id(number), self.simulation.now)
+            .rollback(CLIENT, &xa_id(number))
             .explain("a rollback")?;
         let act = self.act();
         let xa = self.simulation.model.prepared.get_mut(&number).unwrap();
@@ -107,10 +107,7 @@ impl Session<'_, '_> {
         let (Transaction { id, number, commit }, now) = (transaction, self.simulation.now);
         self.transaction = None;
         match (self.below(6), id) {
-            (0, _) => self
-                .broker
-                .rollback(CLIENT, id, now)
-                .explain("a rollback")?,
+            (0, _) => self.broker.rollback(CLIENT, id).explain("a rollback")?,
             (1, _) | (_, TransactionId::Local(_)) => return self.commit(id, *commit),
             (_, TransactionId::Xa(_)) => {
                 let vote = self.broker.prepare(CLIENT, id, now);

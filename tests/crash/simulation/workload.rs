@@ -249,7 +249,7 @@ impl Session<'_, '_> {
         };
         self.detach(visitor);
         self.broker
-            .unsubscribe(CLIENT, &visitor.name(), self.simulation.now)
+            .unsubscribe(CLIENT, &visitor.name())
             .explain("unsubscribing")?;
         let act = self.act();
         self.simulation

@@ -127,7 +127,7 @@ impl Connection {
             Command::DestinationInfo(info) => change_destination(info, context)?,
             Command::RemoveSubscriptionInfo(info) => {
                 let name = &info.subscription_name;
-                (context.broker).unsubscribe(context.connection, name, context.now)?;
+                (context.broker).unsubscribe(context.connection, name)?;
             }
             _ => return Err(RefusalKind::Invalid.because("only a broker may send this command")),
         }
@@ -168,11 +168,7 @@ fn change_destination(
 ) -> Result<(), Refusal> {
     let (address, broker) = (required(&info.destination)?, &mut *context.broker);
     match info.operation {
-        DestinationOperation::Add => {
-            broker.create_destination(context.connection, address, context.now)
-        }
-        DestinationOperation::Remove => {
-            broker.delete_destination(context.connection, address, context.now)
-        }
+        DestinationOperation::Add => broker.create_destination(context.connection, address),
+        DestinationOperation::Remove => broker.delete_destination(context.connection, address),
     }
 }

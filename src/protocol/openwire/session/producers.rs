@@ -27,7 +27,7 @@ impl Connection {
             )));
         }
         if let Some(to) = &info.destination {
-            (context.broker).announce_producer(context.connection, to.address(), context.now)?;
+            (context.broker).announce_producer(context.connection, to.address())?;
         }
         if has_window {
             self.windowed.insert(Member::from(&info.producer));

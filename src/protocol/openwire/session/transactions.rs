@@ -65,7 +65,7 @@ impl Connection {
             (CommitOnePhase | CommitTwoPhase, Some(id)) => {
                 broker.commit(connection, id, now)?.into()
             }
-            (Rollback | Forget, Some(id)) => broker.rollback(connection, id, now)?.into(),
+            (Rollback | Forget, Some(id)) => broker.rollback(connection, id)?.into(),
         })
     }
 
