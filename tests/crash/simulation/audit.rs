@@ -1,6 +1,7 @@
 //! Starts a broker on what a crash left, and reads all that it holds, as a client would.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use restante::broker::{Broker, TransactionId};
 use restante::config::Config;
@@ -82,7 +83,16 @@ impl Audit {
             .explain("resolving a prepared transaction")?;
             findings.prepared.insert(number, resolution);
         }
+        let moves_in_slices = self.has_transaction();
         self.catch_up()?;
+        if moves_in_slices {
+            // What lands after the first scan and the first pass for expiry waits for the next of each.
+            for _scan_then_pass in 0..2 {
+                self.now = self.now.after(Duration::from_secs(1));
+                self.catch_up()?;
+            }
+            findings.at = self.now;
+        }
         let subscriptions = self.subscriptions();
         let state = self.broker.store().state();
         let pending: Vec<_> = subscriptions
@@ -131,6 +141,11 @@ impl Audit {
         findings.damage = self.broker.store().damage().to_vec();
         findings.problems = self.broker.problems();
         Ok(findings)
+    }
+
+    fn has_transaction(&self) -> bool {
+        let mut rows = self.broker.store().state().subscriptions.iter();
+        rows.any(|(_, row)| matches!(row.definition, Subscription::Transaction(_)))
     }
 
     fn catch_up(&mut self) -> Outcome {
