@@ -40,7 +40,12 @@ impl Service {
             self.default_url()
         );
         options.optopt("", "url", &url, "URL");
-        Security::declare_options(options);
+        options.optopt(
+            "",
+            "ca",
+            "use TLS, trusting this PEM file's certificates in place of the system's",
+            "FILE",
+        );
         options.optopt(
             "",
             "user",
@@ -62,9 +67,9 @@ impl Service {
         };
         let url = setting("url", self.variable).unwrap_or_else(|| self.default_url());
         let (uses_tls, address) = self.parse(&url)?;
-        let security = match uses_tls {
-            true => Security::tls(matches.opt_str("ca").as_deref().map(Path::new))?,
-            false => Security::from_options(matches)?,
+        let security = match matches.opt_str("ca") {
+            None if !uses_tls => Security::Plain,
+            authority => Security::tls(authority.as_deref().map(Path::new))?,
         };
         Ok(Endpoint {
             address,

@@ -69,7 +69,14 @@ where
 /// One value of the option `name`.
 pub fn parse_value<T: FromStr<Err: Display>>(name: &str, text: &str) -> Result<T, Failure> {
     text.parse()
-        .map_err(|cause| Failure::Usage(format!("--{name} {text:?}: {cause}")))
+        .map_err(|cause| Failure::Usage(format!("--{name}: {cause}")))
+}
+
+/// `1 message`, `2 messages`.
+pub fn counted(count: impl Display, noun: &str) -> String {
+    let count = count.to_string();
+    let ending = if count == "1" { "" } else { "s" };
+    format!("{count} {noun}{ending}")
 }
 
 /// Writes to standard output. Unlike `print!`, it does not panic when the reader has left.

@@ -66,7 +66,7 @@ fn run(matches: &Matches) -> Result<(), Failure> {
     } = publisher.tally;
     match sending.and(finishing) {
         Err(Failure::Failed(cause)) => Err(Failure::Failed(format!(
-            "{cause}\n{confirmed} of the {sent} messages sent were confirmed"
+            "{cause}\nMessages confirmed: {confirmed} of the {sent} sent"
         ))),
         outcome => {
             // Every message is safe, whatever becomes of the goodbye.
@@ -89,12 +89,12 @@ impl Envelope {
         for header in matches.opt_strs("header") {
             headers.push(parse_header(&header)?);
         }
-        match parse_option::<i64>(matches, "priority")? {
-            Some(priority) if !(0..=MAX_PRIORITY.into()).contains(&priority) => {
-                return Err(Failure::Usage("--priority is from 0 to 9".into()));
+        match parse_option::<u8>(matches, "priority") {
+            Ok(None) => {}
+            Ok(Some(priority @ ..=MAX_PRIORITY)) => {
+                headers.push(("priority".into(), priority.to_string()));
             }
-            Some(priority) => headers.push(("priority".into(), priority.to_string())),
-            None => {}
+            _ => return Err(Failure::Usage("--priority is from 0 to 9".into())),
         }
         if !matches.opt_present("non-persistent") {
             headers.push(("persistent".into(), "true".into()));

@@ -6,11 +6,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use getopts::{Matches, Options};
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
-use super::{Explain, Failure};
+use super::Failure;
 use crate::reactor::tls;
 
 /// For the TCP connection, and for each read of the TLS handshake.
@@ -24,24 +23,6 @@ pub enum Security {
 }
 
 impl Security {
-    /// Declares `--tls` and `--ca`.
-    pub fn declare_options(options: &mut Options) {
-        options.optflag("", "tls", "use TLS, trusting the system's certificates");
-        options.optopt(
-            "",
-            "ca",
-            "use TLS, trusting only the certificates in this PEM file",
-            "FILE",
-        );
-    }
-
-    pub fn from_options(matches: &Matches) -> Result<Self, Failure> {
-        match matches.opt_str("ca") {
-            None if !matches.opt_present("tls") => Ok(Self::Plain),
-            authority => Self::tls(authority.as_deref().map(Path::new)),
-        }
-    }
-
     /// Trusts the certificates in `authority`, or else the system's.
     pub fn tls(authority: Option<&Path>) -> Result<Self, Failure> {
         Ok(Self::Tls(tls::client_config(authority)?))
@@ -56,13 +37,18 @@ pub enum ClientStream {
 impl ClientStream {
     /// Connects to `HOST:PORT` and completes any handshake. The stream has no timeouts set.
     pub fn connect(address: &str, security: &Security) -> Result<Self, Failure> {
-        let socket = dial(address).explain(format_args!("cannot connect to {address}"))?;
-        match security {
-            Security::Plain => Ok(Self::Plain(socket)),
-            Security::Tls(config) => {
-                shake_hands(socket, address, config).explain(format_args!("TLS with {address}"))
-            }
-        }
+        let socket = dial(address).map_err(|cause| {
+            Failure::Failed(format!(
+                "cannot connect to {address}: {cause}\nStart a broker there, or name another with --url."
+            ))
+        })?;
+        let Security::Tls(config) = security else {
+            return Ok(Self::Plain(socket));
+        };
+        shake_hands(socket, address, config).map_err(|cause| {
+            let advice = handshake_advice(&cause);
+            Failure::Failed(format!("TLS with {address}: {cause}{advice}"))
+        })
     }
 
     /// For timeouts, polling and shutting down; bytes go through the stream itself.
@@ -101,6 +87,16 @@ fn shake_hands(
     socket.set_read_timeout(None)?;
     let stream = StreamOwned::new(session, socket);
     Ok(ClientStream::Tls(Box::new(stream)))
+}
+
+fn handshake_advice(cause: &io::Error) -> &'static str {
+    match cause.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::InvalidMessage(_)) => "\nThat port does not seem to speak TLS.",
+        Some(rustls::Error::InvalidCertificate(_)) => {
+            "\nThe certificate has to name the URL's host, and be trusted by the system or by --ca."
+        }
+        _ => "",
+    }
 }
 
 impl Read for ClientStream {

@@ -10,7 +10,7 @@ use getopts::{Matches, Options};
 use super::client::{self, Client};
 use super::printer::{Format, Printer};
 use super::terminal::Escaped;
-use super::{Command, Failure, parse_option};
+use super::{Command, Failure, counted, parse_option};
 use crate::protocol::stomp::frame::Frame;
 
 pub const COMMAND: Command = Command {
@@ -149,9 +149,11 @@ impl Subscriber {
             true => Format::Json,
             false => Format::Body,
         };
+        let count = parse_option(matches, "count")
+            .map_err(|_| Failure::Usage("--count is a whole number above 0".into()))?;
         Ok(Self {
             printer: Printer::new(format),
-            count: parse_option(matches, "count")?.map_or(u64::MAX, NonZeroU64::get),
+            count: count.map_or(u64::MAX, NonZeroU64::get),
             max_idle: client::duration_option(matches, "idle")?.unwrap_or(Duration::MAX),
             idle_since: None,
             taken: 0,
@@ -212,7 +214,10 @@ impl Subscriber {
             }
             "MESSAGE" if self.taken < self.count => {
                 if let Some(missed) = frame.header("RestanteMissed") {
-                    note(&format!("the broker dropped {missed} earlier messages"));
+                    let missed = counted(missed, "message");
+                    note(&format!(
+                        "missed {missed}: expired, dropped, purged or lost"
+                    ));
                 }
                 self.printer.add(frame)?;
                 self.taken += 1;

@@ -25,6 +25,11 @@ impl Table {
         }
     }
 
+    /// For a column of numbers that come as text, with a unit.
+    pub fn align_right(&mut self, column: usize) {
+        self.is_numeric[column] = true;
+    }
+
     pub fn add<'a>(&mut self, cells: impl IntoIterator<Item = &'a Value>) {
         let cells = cells
             .into_iter()

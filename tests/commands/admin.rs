@@ -38,8 +38,11 @@ fn a_topic_reports_one_pending_until_its_offline_durable_takes_it() {
     }
     let mut present = Client::durable(broker.address, "/topic/topic.durable.test", "present");
     let durables = admin(&broker, "show durables");
-    assert_contains(&durables, "topic.durable.test away:away no <offline> 0 0\n");
-    assert_contains(&durables, "topic.durable.test present:present no - 0 0\n");
+    assert_contains(
+        &durables,
+        "topic.durable.test away:away no <offline> 0 0 B\n",
+    );
+    assert_contains(&durables, "topic.durable.test present:present no - 0 0 B\n");
 
     restante(&broker, "publish topic.durable.test hello").succeeds();
     let message = present.expect("MESSAGE");
@@ -56,7 +59,10 @@ fn a_topic_reports_one_pending_until_its_offline_durable_takes_it() {
         ),
     );
     assert_contains(&trace, "away:away pending");
-    assert_contains(&admin(&broker, "show store"), "durable away:away");
+    let store = admin(&broker, "show store");
+    assert_contains(&store, "durable away:away");
+    assert_contains(&store, "Stored once each: 1 message in ");
+    assert_contains(&store, " MiB in ");
 
     assert_eq!(
         restante(
@@ -174,6 +180,22 @@ fn a_listing_is_followed_through_all_its_pages() {
         .collect();
     printed(restante(&broker, "admin").with_input(creations.as_bytes()));
     assert_eq!(admin(&broker, "show queues q.>").lines().count(), 251);
+}
+
+#[test]
+fn help_can_be_narrowed_to_a_word() {
+    let broker = Broker::start();
+    let help = admin(&broker, "help Purge");
+    let commands: Vec<_> = help.lines().take_while(|line| !line.is_empty()).collect();
+    assert_eq!(
+        commands,
+        [
+            "purge topic NAME",
+            "purge queue NAME",
+            "purge durable [CLIENTID:]NAME"
+        ]
+    );
+    restante(&broker, "admin help drop").fails(2, "no command has the word \"drop\"");
 }
 
 #[test]

@@ -37,8 +37,13 @@ fn both_commands_speak_tls_and_check_the_certificate() {
     trusting(&certificates, "publish /queue/jobs secret").succeeds();
     let mut subscribe = trusting(&certificates, "subscribe /queue/jobs --count 1");
     assert_eq!(subscribe.succeeds(), "secret\n");
-    trusting(&other, "publish orders x").fails(1, "certificate");
+    trusting(&other, "publish orders x").fails(1, "or by --ca");
     restante(&broker, "publish orders x").fails(1, "ssl://");
+
+    let plain = Broker::start();
+    restante(&plain, "publish orders x --ca")
+        .arg(&certificates.authority)
+        .fails(1, "does not seem to speak TLS");
 }
 
 #[test]
@@ -48,11 +53,12 @@ fn mistakes_on_the_command_line_are_named() {
         ("publish", "destination is missing"),
         ("publish /queues/a x", "/queue/NAME"),
         ("publish a x --priority 10", "0 to 9"),
+        ("publish a x --priority high", "0 to 9"),
         ("publish a x --ttl soon", "not a duration"),
         ("publish a x --header colour", "NAME=VALUE"),
         ("publish a x --header receipt=1", "sets this itself"),
         ("subscribe a b", "unexpected argument"),
-        ("subscribe a --count 0", "--count"),
+        ("subscribe a --count 0", "--count is a whole number above 0"),
         ("subscribe a --register", "needs --durable"),
         ("subscribe -d a --delete --register", "does not go with"),
     ] {

@@ -49,7 +49,7 @@ fn a_line_is_sent_while_the_input_stays_open_and_a_lost_broker_is_a_failure() {
     // The command may already have noticed, and ended.
     let _ = input.write_all(b"ond\n");
     drop(input);
-    assert_failed(&finish(publisher), 1, "were confirmed");
+    assert_failed(&finish(publisher), 1, "Messages confirmed: ");
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn a_refusal_names_the_message_and_counts_the_confirmed() {
     let broker = Broker::with_config("[queue.jobs]\nmax_messages = 2");
     let output = restante(&broker, "publish /queue/jobs a b c d").with_input(b"");
     assert_failed(&output, 1, "message 3 was refused");
-    assert_failed(&output, 1, "2 of the 4 messages sent were confirmed");
+    assert_failed(&output, 1, "Messages confirmed: 2 of the 4 sent");
 }
 
 #[test]

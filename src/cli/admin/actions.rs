@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::api::{Api, Query, items};
 use super::verbs::{Answer, Outcome};
 use super::words::Words;
-use crate::cli::Failure;
+use crate::cli::{Failure, counted};
 use crate::config::parse_duration;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -251,7 +251,7 @@ pub fn purge_durable(api: &mut Api, words: &mut Words<'_>) -> Outcome {
 }
 
 fn purged(answer: Value) -> Answer {
-    let text = format!("Purged {} messages", answer["purged"]);
+    let text = format!("Purged {}", counted(&answer["purged"], "message"));
     Answer::line(answer, text)
 }
 
@@ -300,8 +300,8 @@ pub fn replay(api: &mut Api, words: &mut Words<'_>) -> Outcome {
         .as_str()
         .map(|reason| format!(", and skipped {}: {reason}", answer["skipped"]));
     let text = format!(
-        "Replayed {} dead letters{}",
-        answer["replayed"],
+        "Replayed {}{}",
+        counted(&answer["replayed"], "dead letter"),
         skipped.unwrap_or_default()
     );
     Ok(Answer::line(answer, text))

@@ -3,14 +3,15 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use indicatif::HumanBytes;
 use serde_json::Value;
 
 use super::actions::{Kind, durable_named, known_settings, title};
 use super::api::{Api, Query, items};
 use super::verbs::{Answer, Outcome};
 use super::words::Words;
-use crate::cli::Failure;
 use crate::cli::table::{Table, cell_text};
+use crate::cli::{Failure, counted};
 use crate::message::Timestamp;
 
 const DEFAULT_BROWSE_LIMIT: usize = 100;
@@ -21,10 +22,11 @@ const BODY_PREVIEW_CHARS: usize = 60;
 enum Column {
     Field(&'static str, &'static str),
     Time(&'static str, &'static str),
+    Size(&'static str, &'static str),
     Derived(&'static str, fn(&Value) -> Value),
 }
 
-use Column::{Derived, Field, Time};
+use Column::{Derived, Field, Size, Time};
 
 const OLDEST: Column = Derived("Oldest", |row| {
     row["oldest_age_ms"]
@@ -52,7 +54,7 @@ const WHO: Column = Derived("Name", |row| {
 
 const COUNTS: &[Column] = &[
     Field("Pending Msgs", "pending"),
-    Field("Pending Size", "pending_bytes"),
+    Size("Pending Size", "pending_bytes"),
     Field("In Flight", "in_flight"),
     OLDEST,
     Field("Enqueued", "enqueued"),
@@ -66,7 +68,7 @@ const COUNTS: &[Column] = &[
 
 impl Column {
     fn heading(&self) -> &'static str {
-        let (Field(heading, _) | Time(heading, _) | Derived(heading, _)) = self;
+        let (Field(heading, _) | Time(heading, _) | Size(heading, _) | Derived(heading, _)) = self;
         heading
     }
 
@@ -77,13 +79,23 @@ impl Column {
                 .as_u64()
                 .map(|millis| Timestamp(millis).to_string())
                 .into(),
+            Size(_, field) => size(&row[field]).into(),
             Derived(_, derive) => derive(row),
         }
     }
 }
 
+fn size(bytes: &Value) -> String {
+    HumanBytes(bytes.as_u64().unwrap_or(0)).to_string()
+}
+
 fn table(rows: &[Value], columns: &[Column]) -> String {
     let mut table = Table::new(columns.iter().map(Column::heading));
+    for (index, column) in columns.iter().enumerate() {
+        if let Size(..) = column {
+            table.align_right(index);
+        }
+    }
     for row in rows {
         table.add(
             &columns
@@ -172,7 +184,7 @@ pub fn server(api: &mut Api, words: &mut Words<'_>) -> Outcome {
         Field("Durables", "durables"),
         Field("Prepared Transactions", "prepared_transactions"),
         Field("Dead Letters", "dead_letters"),
-        Field("Disk Size", "disk_bytes"),
+        Size("Disk Size", "disk_bytes"),
     ];
     Ok(details(
         api.get("overview", &Query::new())?,
@@ -186,15 +198,17 @@ pub fn store(api: &mut Api, words: &mut Words<'_>) -> Outcome {
         WHO,
         Field("Destination", "destination"),
         Field("Msgs", "messages"),
-        Field("Size", "bytes"),
+        Size("Size", "bytes"),
         OLDEST,
     ];
     let Answer { json, mut text } = list(api, words, "store", None, &columns)?;
-    let [disk, segments, messages, bytes] =
-        ["disk_bytes", "segments", "stored_messages", "stored_bytes"].map(|field| &json[field]);
     let _infallible = writeln!(
         text,
-        "\n{messages} messages take {bytes} bytes, each stored once. The store has {disk} bytes on disk, in {segments} segments."
+        "\nStored once each: {} in {}. On disk: {} in {}.",
+        counted(&json["stored_messages"], "message"),
+        size(&json["stored_bytes"]),
+        size(&json["disk_bytes"]),
+        counted(&json["segments"], "segment"),
     );
     Ok(Answer { json, text })
 }
@@ -212,7 +226,7 @@ pub fn destinations(api: &mut Api, words: &mut Words<'_>, kind: Kind) -> Outcome
         readers,
         &[
             Field("Msgs", "pending"),
-            Field("Size", "pending_bytes"),
+            Size("Size", "pending_bytes"),
             PROPERTIES,
         ],
     ]
@@ -258,7 +272,7 @@ pub fn durables(api: &mut Api, words: &mut Words<'_>) -> Outcome {
         Field("Shared", "shared"),
         USER,
         Field("Msgs", "pending"),
-        Field("Size", "pending_bytes"),
+        Size("Size", "pending_bytes"),
     ];
     list(api, words, "durables", Some("pattern"), &columns)
 }
@@ -328,7 +342,7 @@ pub fn links(api: &mut Api, words: &mut Words<'_>) -> Outcome {
         Field("State", "state"),
         Time("Since", "since"),
         Field("Msgs", "pending"),
-        Field("Size", "pending_bytes"),
+        Size("Size", "pending_bytes"),
         Field("Sent", "sent"),
         Field("Received", "received"),
         Field("Last Error", "last_error"),
@@ -373,7 +387,7 @@ fn browse(api: &mut Api, words: &mut Words<'_>, route: &str, mut query: Query) -
         Field("ID", "id"),
         Time("Stored", "stored_at"),
         Field("State", "state"),
-        Field("Size", "size"),
+        Size("Size", "size"),
         Derived("Body", preview),
     ];
     Ok(Answer {

@@ -91,7 +91,7 @@ pub const VERBS: &[Verb] = &[
     verb("rollback transaction", "XID", |api, words| actions::decide(api, words, "rollback")),
     // EMS scripts end with it. Here every command is durable by the time that it answers.
     verb("commit", "", |_, words| words.end().map(|()| Answer { json: json!({}), text: String::new() })),
-    verb("help", "", help),
+    verb("help", "[WORD]", help),
 ];
 
 impl Verb {
@@ -138,12 +138,18 @@ impl fmt::Display for Verb {
     }
 }
 
-fn help(_: &mut Api, _: &mut Words<'_>) -> Outcome {
+/// With a word, only the commands whose keywords hold it.
+fn help(_: &mut Api, words: &mut Words<'_>) -> Outcome {
+    let word = words.optional()?.unwrap_or_default().to_lowercase();
     let usages: Vec<_> = VERBS
         .iter()
+        .filter(|verb| verb.keywords.contains(&word))
         .map(Verb::to_string)
-        .chain(["exit".into()])
+        .chain("exit".contains(&word).then(|| "exit".into()))
         .collect();
+    if usages.is_empty() {
+        return Err(Failure::Usage(format!("no command has the word {word:?}")));
+    }
     let notes = "Properties: maxmsgs=1000, maxbytes=100KB, overflowPolicy=discardOld|rejectIncoming, expiration=30sec,\n\
         and every key of a [topic] table in the config file. Put a name that has spaces in double quotes.";
     Ok(Answer {
