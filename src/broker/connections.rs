@@ -68,7 +68,6 @@ pub struct Connection {
     pub identity: Identity,
     pub unrestricted: bool,
     pub since: Timestamp,
-
     /// What has to be durable before anything is confirmed to it.
     pub unconfirmed: Revision,
     pub consumers: BTreeSet<ConsumerId>,
@@ -214,12 +213,17 @@ impl Broker {
             return;
         };
         self.abandon_transactions(id);
-        for consumer in connection.consumers {
-            self.close_consumer(consumer, seen, now);
-        }
+        self.close_consumers(connection.consumers, seen, now);
         for temporary in connection.temporaries {
             self.remove_destination(temporary);
         }
+    }
+
+    /// For a session that has had its share of a turn: `Event::Finished` follows in the dispatch.
+    pub fn defer(&mut self, connection: ConnectionId) {
+        self.connections
+            .notices
+            .push_back((connection, Notice::Finished(Ok(()))));
     }
 
     /// Starts `Event::Temporary` for this connection, and returns those that exist already.

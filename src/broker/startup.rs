@@ -1,5 +1,6 @@
 //! Opens the store, and picks up what the broker was doing when it stopped.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use super::Broker;
@@ -57,7 +58,7 @@ impl Broker {
             publishing: Publishing::new(epoch),
             transactions: Default::default(),
             links: Default::default(),
-            chores: Chores::all_due(),
+            chores: Chores::all_due(now),
             flushing: Default::default(),
         };
         broker.restore_catalog(now);
@@ -141,7 +142,7 @@ impl Broker {
             .cursors
             .iter()
             .filter(|(_, cursor)| !cursor.out.is_empty());
-        let mut in_flight: std::collections::BTreeMap<_, SeqSet> = cursors
+        let mut in_flight: BTreeMap<_, SeqSet> = cursors
             .map(|(id, cursor)| (*id, cursor.out.clone()))
             .collect();
         for (cursor, extent) in self.transactions.recovered_acks() {

@@ -1,12 +1,13 @@
 //! Messages that expire while nobody reads them.
 
+use std::sync::Mutex;
 use std::time::Duration;
 
-use restante::broker::{ConsumerSpec, MISSED_PROPERTY, Seen, dead_letters};
+use restante::broker::{ConsumerSpec, MISSED_PROPERTY, Seen, Verdict, dead_letters};
 use restante::message::{Address, Message, Properties, Value};
 use restante::store::Cause;
 
-use crate::scenario::{Story, durable_spec, properties, text, texts};
+use crate::scenario::{Story, durable_spec, properties, queue_spec, text, texts};
 
 fn publish_expiring(story: &mut Story, message: &Message<'_>, count: usize) {
     let message = Message {
@@ -106,10 +107,7 @@ fn a_topic_can_dead_letter_them_once_for_each_subscriber_that_was_owed_them() {
     story.drain("quick", durable_spec("t", 10));
     story.pass(6000);
 
-    let letters = story.drain(
-        "reader",
-        ConsumerSpec::new(Address::queue(dead_letters::QUEUE.into()), 10),
-    );
+    let letters = story.drain("reader", queue_spec(dead_letters::QUEUE, 10));
     let failed: Vec<_> = letters
         .iter()
         .map(|letter| letter.property(dead_letters::CLIENT_ID_PROPERTY))
@@ -133,21 +131,6 @@ fn a_topics_time_to_live_applies_to_messages_that_have_none() {
 }
 
 #[test]
-fn a_durable_is_removed_after_being_offline_too_long_also_across_a_restart() {
-    let mut story = Story::new("[topic.t]\nremove_offline_after = \"1hour\"");
-    story.register("gone", durable_spec("t", 10));
-    story.register("elsewhere", durable_spec("u", 10));
-    story.consume("present", durable_spec("t", 10));
-    story.pass(59 * 60_000);
-    let mut story = story.restart();
-    assert!(story.durable("gone").is_some());
-    story.pass(2 * 60_000);
-    let remain =
-        ["gone", "elsewhere", "present"].map(|client_id| story.durable(client_id).is_some());
-    assert_eq!(remain, [false, true, true]);
-}
-
-#[test]
 fn with_nothing_left_to_do_the_broker_asks_for_no_turn() {
     let mut story = Story::new("");
     story.register("away", durable_spec("t", 10));
@@ -155,4 +138,80 @@ fn with_nothing_left_to_do_the_broker_asks_for_no_turn() {
     story.publish("t", &["lasting"]);
     story.pass(15_000);
     assert_eq!(story.broker.deadline(), restante::message::Timestamp::NEVER);
+}
+
+#[test]
+fn the_letters_for_thousands_of_subscribers_are_all_written_within_a_second() {
+    let mut story = Story::new("[topic.t]\non_expiry = \"dead_letter\"");
+    for client_id in 0..3000 {
+        story.register(&client_id.to_string(), durable_spec("t", 10));
+    }
+    publish_expiring(&mut story, &text("late"), 2);
+    story.pass(6000);
+    assert_eq!(counts(&story, "2999"), [0, 0, 2]);
+    assert_eq!(
+        story
+            .drain("reader", queue_spec(dead_letters::QUEUE, 10))
+            .len(),
+        6000
+    );
+}
+
+#[test]
+fn one_that_is_in_flight_is_dead_lettered_only_if_it_comes_back() {
+    let mut story = Story::new("[topic.t]\non_expiry = \"dead_letter\"");
+    let [(_, finishing), (failing, _)] =
+        ["finishing", "failing"].map(|client_id| story.consume(client_id, durable_spec("t", 10)));
+    publish_expiring(&mut story, &text("late"), 1);
+    story.pass(7000);
+    let received = story.take(finishing);
+    story.ack(&received[0], None);
+    story.leave(failing, Seen::All);
+    story.pass(1000);
+    let letters = story.drain("reader", queue_spec(dead_letters::QUEUE, 10));
+    let failed: Vec<_> = letters
+        .iter()
+        .map(|letter| letter.property(dead_letters::CLIENT_ID_PROPERTY))
+        .collect();
+    assert_eq!(failed, [Some(Value::Text("failing"))]);
+}
+
+#[test]
+fn a_topic_can_log_them_wherever_they_are() {
+    static LINES: Mutex<Vec<String>> = Mutex::new(Vec::new());
+    struct Listener;
+    impl log::Log for Listener {
+        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+            true
+        }
+
+        fn log(&self, record: &log::Record<'_>) {
+            LINES.lock().unwrap().push(record.args().to_string());
+        }
+
+        fn flush(&self) {}
+    }
+    log::set_logger(&Listener).unwrap();
+    log::set_max_level(log::LevelFilter::Info);
+
+    let mut story = Story::new("[topic.\">\"]\non_expiry = \"log\"\ntime_to_live = \"5sec\"");
+    let topics = ["waiting", "in-flight", "on-the-heap", "at-the-client"];
+    story.register("away", durable_spec(topics[0], 10));
+    story.consume("slow", durable_spec(topics[1], 10));
+    let (_, plain) = story.consume(
+        "plain",
+        ConsumerSpec::new(Address::topic(topics[2].into()), 0),
+    );
+    let (_, early) = story.consume("early", durable_spec(topics[3], 10));
+    topics
+        .iter()
+        .for_each(|topic| story.publish(topic, &["late"]));
+    let received = story.take(early);
+    story.answer(&received[0], Verdict::Expired);
+    story.pass(6000);
+    story.broker.set_prefetch(plain, 1);
+    story.pass(0);
+    let lines = LINES.lock().unwrap().clone();
+    let logged = topics.map(|topic| lines.iter().filter(|line| line.contains(topic)).count());
+    assert_eq!(logged, [1; 4]);
 }

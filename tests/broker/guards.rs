@@ -9,7 +9,7 @@ use restante::message::{Address, Message, MessageId};
 use restante::store::Geometry;
 use restante::store::disk::MemoryDisk;
 
-use crate::scenario::{START, Scenario, Story, durable_spec, text, texts};
+use crate::scenario::{START, Scenario, Story, durable_spec, queue_spec, text, texts};
 
 fn numbered(sequence: i64, body: &str) -> Message<'_> {
     Message {
@@ -23,7 +23,7 @@ fn numbered(sequence: i64, body: &str) -> Message<'_> {
 }
 
 fn queue() -> ConsumerSpec {
-    ConsumerSpec::new(Address::queue("q".into()), 1000)
+    queue_spec("q", 1000)
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Limits on backlogs, and what subscribers are told of them.
 
-use restante::broker::{ConsumerSpec, MISSED_PROPERTY, RefusalKind, Seen, TransactionId};
+use restante::broker::{ConsumerSpec, MISSED_PROPERTY, RefusalKind, Seen, TransactionId, Verdict};
 use restante::message::{Address, Value};
 use restante::store::Cause;
 
@@ -54,17 +54,15 @@ fn messages_that_a_selector_keeps_out_do_not_fill_its_subscription() {
 
 #[test]
 fn a_transaction_cannot_carry_more_than_the_limit_lets_in() {
-    let mut story = Story::new("[topic.t]\nmax_messages = 2");
-    story.register("away", durable_spec("t", 10));
-    let (publisher, now, id) = (story.publisher, story.now, TransactionId::Local(1));
-    story.broker.begin(publisher, &id).unwrap();
-    let taken = [0; 3].map(|_| {
-        story
-            .broker
-            .publish(publisher, Address::topic("t"), &text(""), Some(&id), now)
-            .is_ok()
-    });
-    assert_eq!(taken, [true, true, false]);
+    let large = "x".repeat(400_000);
+    for (table, body) in [("topic.t", ""), ("store", ""), ("store", &large)] {
+        let mut story = Story::new(&format!("[{table}]\nmax_messages = 3"));
+        story.register("away", durable_spec("t", 10));
+        let (to, id) = (Address::topic("t"), TransactionId::Local(1));
+        story.begin(&id);
+        let taken = [0; 4].map(|_| story.publish_in(&id, to, &text(body)).is_ok());
+        assert_eq!(taken, [true, true, true, false], "{table}");
+    }
 }
 
 #[test]
@@ -141,4 +139,38 @@ fn a_full_store_can_discard_its_oldest_whatever_their_topic() {
     let received = story.drain("away", durable_spec(">", 10));
     assert_eq!(texts(&received), ["4", "5", "6"]);
     assert_eq!(received[0].property(MISSED_PROPERTY), Some(Value::Long(3)));
+}
+
+#[test]
+fn a_message_that_the_store_discards_in_flight_counts_as_dropped_if_it_then_fails() {
+    let mut story = Story::new("[store]\nmax_messages = 1\noverflow = \"discard_oldest\"");
+    let (_, consumer) = story.consume("slow", durable_spec("t", 1));
+    story.publish("t", &["1"]);
+    story.publish("t", &["2"]);
+    let first = story.take(consumer).remove(0);
+    story.answer(&first, Verdict::Poison { cause: "" });
+    story.pass(0);
+    let slow = story.durable("slow").unwrap();
+    let outcomes = story.broker.store().state().outcomes(slow);
+    assert_eq!([outcomes[Cause::Dropped], outcomes[Cause::Expired]], [1, 0]);
+    let second = story.take(consumer).remove(0);
+    assert_eq!(second.property(MISSED_PROPERTY), Some(Value::Long(1)));
+}
+
+#[test]
+fn a_full_store_discards_exactly_its_excess_also_when_that_takes_many_turns() {
+    let mut story = Story::new("[store]\nmax_messages = 100\noverflow = \"discard_oldest\"");
+    story.register("away", durable_spec(">", 10));
+    let bodies: Vec<_> = (0..20_000).map(|n| n.to_string()).collect();
+    for (n, body) in bodies.iter().enumerate() {
+        let topic = (n % 7).to_string();
+        story
+            .try_publish(Address::topic(&topic), &text(body))
+            .unwrap();
+    }
+    story.pass(0);
+    assert_eq!(
+        texts(&story.drain("away", durable_spec(">", 10))),
+        bodies[19_900..]
+    );
 }

@@ -1,5 +1,7 @@
 //! The broker's rules, without sockets.
 
+mod abandoned;
+mod destinations;
 mod expiry;
 mod guards;
 mod limits;
@@ -12,3 +14,4 @@ mod retention;
 mod rivals;
 #[path = "../scenario/mod.rs"]
 mod scenario;
+mod transactions;

@@ -64,21 +64,23 @@ fn its_backlog_ends_with_it_or_with_the_broker() {
 }
 
 #[test]
-fn it_can_limit_its_own_backlog() {
-    let mut story = Story::new("");
-    let (connection, slow) = story.consume(
-        "slow",
-        ConsumerSpec {
+fn it_can_limit_its_own_backlog_whatever_the_topics_limit() {
+    for config in ["", "[topic.t]\nmax_messages = 4"] {
+        let mut story = Story::new(config);
+        let spec = ConsumerSpec {
             max_pending: Some(2),
             ..plain("t")
-        },
-    );
-    story.inbox.stalled.insert(connection);
-    story.publish("t", &["1", "2", "3", "4", "5"]);
-    story.inbox.stalled.clear();
-    story.broker.resume_output(connection);
-    story.pass(0);
-    let received = story.take(slow);
-    assert_eq!(texts(&received), ["4", "5"]);
-    assert_eq!(received[0].property(MISSED_PROPERTY), Some(Value::Long(3)));
+        };
+        let (connection, slow) = story.consume("slow", spec);
+        story.inbox.stalled.insert(connection);
+        for body in ["1", "2", "3", "4", "5"] {
+            story.publish("t", &[body]);
+        }
+        story.inbox.stalled.clear();
+        story.broker.resume_output(connection);
+        story.pass(0);
+        let received = story.take(slow);
+        assert_eq!(texts(&received), ["4", "5"]);
+        assert_eq!(received[0].property(MISSED_PROPERTY), Some(Value::Long(3)));
+    }
 }

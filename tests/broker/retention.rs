@@ -63,3 +63,21 @@ fn a_crash_while_looking_back_leaves_no_gap() {
     assert!((1..3000).contains(&pending.messages));
     assert_eq!(texts(&story.drain("new", durable_spec("t", 10))), bodies);
 }
+
+#[test]
+fn what_is_kept_ages_on_a_topic_that_also_has_a_limit() {
+    for overflow in ["reject_incoming", "discard_oldest"] {
+        let mut story = Story::new(&format!(
+            "[topic.t]\nretain_for = \"1min\"\nmax_messages = 100\noverflow = \"{overflow}\""
+        ));
+        story.publish("t", &["1"]);
+        story.pass(1000);
+        story.publish("t", &["2"]);
+        story.pass(1000);
+        assert_eq!(story.broker.store().state().live().messages, 2);
+        story.pass(61_000);
+        story.publish("t", &["3"]);
+        story.pass(61_000);
+        assert_eq!(story.broker.store().state().live().messages, 0);
+    }
+}

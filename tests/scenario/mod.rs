@@ -173,6 +173,13 @@ impl Scenario {
             .acknowledge(received.consumer, span, verdict, transaction, self.now)
             .unwrap();
     }
+
+    pub fn answer(&mut self, received: &Received, verdict: Verdict<'_>) {
+        let span = Span::one(received.tag);
+        self.broker
+            .acknowledge(received.consumer, span, verdict, None, self.now)
+            .unwrap();
+    }
 }
 
 /// A persistent text message.
@@ -199,6 +206,10 @@ pub fn durable_spec(topic: &str, prefetch: u32) -> ConsumerSpec {
     }
 }
 
+pub fn queue_spec(queue: &str, prefetch: u32) -> ConsumerSpec {
+    ConsumerSpec::new(Address::queue(queue.into()), prefetch)
+}
+
 /// A scenario on a disk that never fails, with one publisher. Any failure is the test's.
 pub struct Story {
     pub scenario: Scenario,
@@ -211,14 +222,14 @@ impl Story {
 
     /// `config` is the text of a configuration file.
     pub fn new(config: &str) -> Self {
-        Self::on(
-            MemoryDisk::new(1 << 30),
-            &Config::parse(config).unwrap(),
-            START,
-        )
+        Self::on(MemoryDisk::new(1 << 30), config)
     }
 
-    fn on(disk: MemoryDisk, config: &Config, now: Timestamp) -> Self {
+    pub fn on(disk: MemoryDisk, config: &str) -> Self {
+        Self::start(disk, &Config::parse(config).unwrap(), START)
+    }
+
+    fn start(disk: MemoryDisk, config: &Config, now: Timestamp) -> Self {
         let mut scenario =
             Scenario::open(config, Box::new(disk.clone()), Self::GEOMETRY, now).unwrap();
         let publisher = scenario.connect("publisher");
@@ -230,11 +241,15 @@ impl Story {
     }
 
     /// The process dies at the end of a turn, and starts again.
-    pub fn restart(mut self) -> Self {
+    pub fn restart(self) -> Self {
+        self.restart_after(Duration::from_millis(1))
+    }
+
+    pub fn restart_after(mut self, pause: Duration) -> Self {
         self.turn().unwrap();
         let (config, now) = (self.broker.config().clone(), self.now);
         drop(self.scenario);
-        Self::on(self.disk, &config, now.after(Duration::from_millis(1)))
+        Self::start(self.disk, &config, now.after(pause))
     }
 
     pub fn pass(&mut self, millis: u64) {
@@ -252,6 +267,25 @@ impl Story {
                 .unwrap();
         }
         self.pass(0);
+    }
+
+    pub fn begin(&mut self, id: &TransactionId) {
+        self.scenario.broker.begin(self.publisher, id).unwrap();
+    }
+
+    pub fn publish_in(
+        &mut self,
+        id: &TransactionId,
+        to: Address<&str>,
+        message: &Message<'_>,
+    ) -> Result<(), Refusal> {
+        let Scenario { broker, now, .. } = &mut self.scenario;
+        broker.publish(self.publisher, to, message, Some(id), *now)
+    }
+
+    pub fn commit(&mut self, id: &TransactionId) -> Result<Progress, Refusal> {
+        let Scenario { broker, now, .. } = &mut self.scenario;
+        broker.commit(self.publisher, id, *now)
     }
 
     pub fn consume(&mut self, client_id: &str, spec: ConsumerSpec) -> (ConnectionId, ConsumerId) {

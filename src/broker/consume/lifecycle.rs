@@ -1,25 +1,17 @@
-//! Opening and closing consumers, and attaching them to their destinations.
+//! Opening, steering and closing consumers.
 
 use std::collections::BTreeSet;
 
 use super::consumer::Browse;
 use super::{Consumer, Filter, Local};
 use crate::auth::Right;
-use crate::broker::destinations::{
-    DEFINITION_BOUND, checked_parts, is_open_ended, virtual_topic_of,
-};
-use crate::broker::limits::{check_count, disk_full};
+use crate::broker::destinations::{checked_parts, is_open_ended, virtual_topic_of};
+use crate::broker::limits::check_count;
 use crate::broker::{
     Broker, ConnectionId, ConsumerId, ConsumerSpec, Patience, Refusal, RefusalKind, Seen, Span, Tag,
 };
-use crate::message::address::is_pattern;
-use crate::message::{Address, Timestamp};
-use crate::store::{CursorId, DestinationId, Need, Seq, SubscriptionId};
-
-/// A wildcard subscription has one for each topic that it covers.
-const MAX_CURSORS: usize = 4_000_000;
-/// More than one takes in both copies of a definition.
-const CURSOR_BOUND: usize = 32;
+use crate::message::Timestamp;
+use crate::store::{DestinationId, Need, Seq, SubscriptionId};
 
 impl Broker {
     pub fn consume(
@@ -57,6 +49,7 @@ impl Broker {
                 self.require_ownership(connection, id)?;
             }
         }
+        self.check_room_to_attach(spec.address.borrowed())?;
         let mut consumer = Consumer::new(
             ConsumerId(self.consumers.last_id + 1),
             connection,
@@ -80,36 +73,53 @@ impl Broker {
     }
 
     pub fn close_consumer(&mut self, id: ConsumerId, seen: Seen, now: Timestamp) {
-        let Some(mut consumer) = self.consumers.by_id.remove(&id) else {
-            return;
-        };
-        self.consumers.open_ended.remove(&id);
-        self.consumers.plain.behind.remove(&id);
-        self.consumers.set_pull(&mut consumer, None);
-        self.consumers.release_followers(&mut consumer);
-        if let Some(connection) = self.connections.get_mut(consumer.connection) {
-            connection.consumers.remove(&id);
-        }
-        let mut subscriptions = Vec::from_iter(consumer.subscription);
-        for destination in &consumer.destinations {
-            if let Some(destination) = self.destinations.get_mut(*destination) {
-                destination.consumers.remove(&id);
-                destination.plain.remove(&id);
-                subscriptions.extend(destination.queue);
+        self.close_consumers([id], seen, now);
+    }
+
+    /// The consumers that stay are told once, however many go.
+    pub fn close_consumers(
+        &mut self,
+        ids: impl IntoIterator<Item = ConsumerId>,
+        seen: Seen,
+        now: Timestamp,
+    ) {
+        let (mut held, mut unblocked, mut left) = (Vec::new(), BTreeSet::new(), Vec::new());
+        for id in ids {
+            let Some(mut consumer) = self.consumers.by_id.remove(&id) else {
+                continue;
+            };
+            self.consumers.open_ended.remove(&id);
+            self.consumers.plain.behind.remove(&id);
+            self.consumers.set_pull(&mut consumer, None);
+            self.consumers.release_followers(&mut consumer);
+            if let Some(connection) = self.connections.get_mut(consumer.connection) {
+                connection.consumers.remove(&id);
             }
-        }
-        for subscription in subscriptions {
-            if self.consumers.leave(subscription, &consumer) {
-                self.reread(subscription);
+            let queues = consumer.destinations.iter();
+            let queues =
+                queues.filter_map(|destination| self.destinations.detach(*destination, id)?.queue);
+            for subscription in queues.chain(consumer.subscription) {
+                if self.consumers.leave(subscription, &consumer) {
+                    unblocked.insert(subscription);
+                }
             }
+            consumer.release(Span::through(Tag(u64::MAX)), &mut held);
+            left.extend(
+                consumer
+                    .subscription
+                    .map(|own| (own, consumer.is_durable())),
+            );
         }
-        let mut held = Vec::new();
-        consumer.release(Span::through(Tag(u64::MAX)), &mut held);
+        unblocked
+            .into_iter()
+            .for_each(|subscription| self.reread(subscription));
         self.give_back(&held, seen);
-        match consumer.subscription {
-            Some(transient) if !consumer.is_durable() => self.remove_subscription(transient),
-            Some(durable) if !self.consumers.is_read(durable) => self.go_offline(durable, now),
-            _ => {}
+        for (subscription, is_durable) in left {
+            if !is_durable {
+                self.remove_subscription(subscription);
+            } else if !self.consumers.is_read(subscription) {
+                self.go_offline(subscription, now);
+            }
         }
     }
 
@@ -149,37 +159,6 @@ impl Broker {
         }
     }
 
-    /// The destinations that an address names, created if need be, or matches.
-    pub(in crate::broker) fn covered_destinations(
-        &mut self,
-        address: Address<&str>,
-    ) -> Result<Vec<DestinationId>, Refusal> {
-        for part in address.parts().filter(|part| !is_pattern(part.name)) {
-            self.resolve(part)?;
-        }
-        let covered: BTreeSet<_> = address
-            .parts()
-            .flat_map(|part| self.destinations.matching(part))
-            .collect();
-        Ok(covered.into_iter().collect())
-    }
-
-    /// For a definition with this much text, which gives this many cursors.
-    pub(in crate::broker) fn make_room_for_cursors(
-        &mut self,
-        cursors: usize,
-        text: usize,
-        need: Need,
-    ) -> Result<(), Refusal> {
-        let total = self.store.state().cursors.len() + cursors;
-        check_count(total, MAX_CURSORS, "pairs of a subscription and a topic")?;
-        let bound = DEFINITION_BOUND + 2 * text + cursors * CURSOR_BOUND;
-        self.store
-            .make_room(bound, need)
-            .then_some(())
-            .ok_or_else(disk_full)
-    }
-
     /// Stops or restarts dispatch, according to whether the subscription is paused or being rewound.
     pub(in crate::broker) fn update_halt(&mut self, subscription: SubscriptionId) {
         let is_paused = self
@@ -198,43 +177,6 @@ impl Broker {
     pub(in crate::broker) fn reread(&mut self, subscription: SubscriptionId) {
         for cursor in self.store.state().cursors_of(subscription) {
             self.consumers.rewind(cursor, Seq(0));
-        }
-    }
-
-    pub(in crate::broker) fn attach_covering_consumers(
-        &mut self,
-        destination: DestinationId,
-        address: Address<&str>,
-    ) {
-        let consumers = self
-            .consumers
-            .open_ended
-            .iter()
-            .filter_map(|id| self.consumers.get(*id));
-        let covering = consumers.filter(|consumer| {
-            !address.kind.is_temporary() && consumer.spec.address.borrowed().covers(address)
-        });
-        for id in covering.map(|consumer| consumer.id).collect::<Vec<_>>() {
-            if let Some(mut consumer) = self.consumers.by_id.remove(&id) {
-                self.attach(&mut consumer, destination);
-                self.consumers.by_id.insert(id, consumer);
-            }
-        }
-    }
-
-    pub(in crate::broker) fn detach_consumers(&mut self, destination: DestinationId) {
-        for id in self
-            .destinations
-            .get(destination)
-            .into_iter()
-            .flat_map(|found| &found.consumers)
-        {
-            if let Some(consumer) = self.consumers.by_id.get_mut(id) {
-                consumer.destinations.remove(&destination);
-                consumer
-                    .reader
-                    .forget(|cursor| cursor.lane.destination() == destination);
-            }
         }
     }
 
@@ -288,29 +230,6 @@ impl Broker {
             }
         }
         id
-    }
-
-    pub(super) fn attach(&mut self, consumer: &mut Consumer, id: DestinationId) {
-        let Some(destination) = self.destinations.get_mut(id) else {
-            return;
-        };
-        // A wildcard over queues must not be a way round the rights on a virtual topic.
-        let source = virtual_topic_of(destination.address.borrowed());
-        if source.is_some_and(|topic| !consumer.identity.may(Right::Subscribe, topic)) {
-            return;
-        }
-        consumer.destinations.insert(id);
-        destination.consumers.insert(consumer.id);
-        if let Some(subscription) = destination.queue {
-            for (lane, _) in self.store.state().lanes_of(id) {
-                consumer.reader.stir(CursorId { lane, subscription });
-            }
-            if !consumer.spec.browser {
-                self.consumers.join(subscription, consumer);
-            }
-        } else if !consumer.is_durable() {
-            destination.plain.insert(consumer.id);
-        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Consumers: how they come and go, what they are sent, and what their acks settle.
 
 mod acks;
+mod attachment;
 mod consumer;
 mod dispatch;
 mod filter;

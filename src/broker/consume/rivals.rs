@@ -3,17 +3,26 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::{Consumer, Consumers};
 use crate::broker::ConsumerId;
 use crate::message::Message;
 use crate::store::{CursorId, Seq, SubscriptionId};
 
-/// Groups are told apart by a hash of this many bits, which bounds their memory. Two that collide
-/// share a consumer, and keep their order all the same.
-const GROUP_BITS: u32 = 20;
+/// This many groups of a subscription are told apart. The further ones fall into as many buckets,
+/// which bounds their memory: those in one share a consumer, and keep their order all the same.
+const MAX_GROUPS: usize = 1 << 16;
 
-pub type GroupKey = (SubscriptionId, u32);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Claim {
+    /// By the hash of its name.
+    Group(u64),
+    /// The second number counts a bucket's owners. It has several if their selectors differ.
+    Bucket(u16, u32),
+}
+
+pub type GroupKey = (SubscriptionId, Claim);
 
 type Rank = (Reverse<i8>, ConsumerId);
 
@@ -22,7 +31,7 @@ pub struct Rivals {
     ranked: BTreeSet<Rank>,
     /// The first of these gets everything.
     exclusive: BTreeSet<Rank>,
-    groups: BTreeMap<u32, ConsumerId>,
+    groups: BTreeMap<Claim, ConsumerId>,
     /// The subscription is paused, or being rewound.
     pub is_halted: bool,
 }
@@ -68,10 +77,8 @@ impl Consumers {
         };
         rivals.ranked.remove(&rank(consumer));
         let mut held_others_up = rivals.exclusive.remove(&rank(consumer));
-        for (_, group) in consumer
-            .groups
-            .range((subscription, 0)..=(subscription, u32::MAX))
-        {
+        let claims = consumer.groups.range((subscription, Claim::Group(0))..);
+        for (_, group) in claims.take_while(|(of, _)| *of == subscription) {
             held_others_up |= rivals.groups.remove(group).is_some();
         }
         if rivals.ranked.is_empty() {
@@ -130,7 +137,6 @@ impl Consumers {
         let Some(name) = message.group_id else {
             return Group::None;
         };
-        let group = crc32fast::hash(name.as_bytes()) >> (u32::BITS - GROUP_BITS);
         // An exclusive consumer gets every group, also those that others had before it came.
         let Some(rivals) = self
             .rivals
@@ -139,11 +145,31 @@ impl Consumers {
         else {
             return Group::None;
         };
-        match rivals.groups.get(&group) {
-            None => Group::Unclaimed((subscription, group)),
-            Some(owner) if *owner == consumer.id => Group::Own((subscription, group)),
-            Some(_) => Group::Foreign,
+        let owned_by = |claim, owner| match owner == consumer.id {
+            true => Group::Own((subscription, claim)),
+            false => Group::Foreign,
+        };
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(name);
+        if let Some(owner) = rivals.groups.get(&Claim::Group(hash)) {
+            return owned_by(Claim::Group(hash), *owner);
         }
+        let bucket = |nth| Claim::Bucket(hash as u16, nth);
+        let mut free = bucket(0);
+        for (claim, owner) in rivals.groups.range(bucket(0)..bucket(u32::MAX)) {
+            // The consumer that asks is out of the map, and has selected the message.
+            let filter = self.get(*owner).and_then(|owner| owner.filter.as_ref());
+            if filter.is_none_or(|filter| filter.selects(message, 0)) {
+                return owned_by(*claim, *owner);
+            }
+            if let Claim::Bucket(_, nth) = claim {
+                free = bucket(nth + 1);
+            }
+        }
+        let has_room = rivals.groups.len() < MAX_GROUPS;
+        Group::Unclaimed((
+            subscription,
+            if has_room { Claim::Group(hash) } else { free },
+        ))
     }
 
     pub(super) fn claim_group(
@@ -157,9 +183,10 @@ impl Consumers {
         }
     }
 
+    /// A bucket stays with its owner, for the sake of the other groups in it.
     pub(super) fn close_group(&mut self, consumer: &mut Consumer, key: GroupKey) {
-        consumer.groups.remove(&key);
-        if let Some(rivals) = self.rivals.get_mut(&key.0) {
+        if let (Claim::Group(_), Some(rivals)) = (key.1, self.rivals.get_mut(&key.0)) {
+            consumer.groups.remove(&key);
             rivals.groups.remove(&key.1);
         }
     }

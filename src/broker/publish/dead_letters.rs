@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::broker::consume::{Held, Item};
+use crate::broker::consume::{Held, Item, extents_of};
 use crate::broker::limits::disk_full;
 use crate::broker::{Broker, Refusal};
 use crate::message::{Address, Message, MessageId, Properties, Timestamp, Value};
@@ -92,9 +92,10 @@ impl Broker {
             Some(encoded) => self.bury(&encoded, failure, now, |broker, is_kept| {
                 settle(broker, if is_kept { outcome } else { Cause::Dropped })
             }),
-            // It expired while the consumer had it.
+            // It left its lane while the consumer had it. Coming back, it is counted for that cause.
             None => {
-                settle(self, Cause::Expired);
+                self.return_extents(extents_of([held]), true);
+                settle(self, outcome);
                 Ok(())
             }
         }

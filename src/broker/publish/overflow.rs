@@ -46,6 +46,13 @@ pub fn weight(message: &Message<'_>) -> Tally {
     Tally::one(message.encoded_len_bound() as u64)
 }
 
+pub fn weight_of_copies(message: &Message<'_>, copies: usize) -> Tally {
+    Tally {
+        messages: copies as u64,
+        bytes: weight(message).bytes * copies as u64,
+    }
+}
+
 pub fn least(a: Tally, b: Tally) -> Tally {
     Tally {
         messages: a.messages.min(b.messages),
@@ -127,10 +134,13 @@ impl Broker {
         message: &Message<'_>,
         copies: usize,
     ) -> Result<(), Refusal> {
+        self.check_store_takes(weight_of_copies(message, copies))
+    }
+
+    pub(in crate::broker) fn check_store_takes(&mut self, incoming: Tally) -> Result<(), Refusal> {
         let Some(cap) = self.store_cap(Overflow::RejectIncoming) else {
             return Ok(());
         };
-        let incoming: Tally = std::iter::repeat_n(weight(message), copies).sum();
         if cap.room(self.store.state().live() + incoming).is_none() {
             self.store.sweep_now();
         }
@@ -147,7 +157,8 @@ impl Broker {
         };
         let used = least(destination.headroom, weight(message));
         destination.headroom -= used;
-        if used != weight(message) {
+        // Where publishers are refused, the headroom knows nothing of what is trimmed there.
+        if used != weight(message) || destination.policy.overflow == Overflow::RejectIncoming {
             self.request_trim(id);
         }
     }

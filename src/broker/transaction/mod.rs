@@ -4,6 +4,7 @@
 //! prepared one is staged in a private lane; once its commit is logged, its messages move from
 //! there in slices, and a crash only interrupts that.
 
+mod moving;
 mod resolve;
 mod staging;
 
@@ -38,8 +39,10 @@ impl Key {
 
 struct Transaction {
     phase: Phase,
-    /// While it is open, it ends with this connection. While it commits, this one waits for it.
+    /// While it is open, it ends with this connection.
     connection: Option<ConnectionId>,
+    /// The connections that wait for the end of its commit.
+    waiting: BTreeSet<ConnectionId>,
     owner: Option<String>,
     /// Encoded messages that are not staged, each with a length before it.
     buffered: Vec<u8>,
@@ -48,6 +51,8 @@ struct Transaction {
     staging: Option<CursorId>,
     /// What it has on its way to each destination that has a limit.
     promised: BTreeMap<DestinationId, Tally>,
+    /// What it has on its way to all destinations together.
+    promised_in_all: Tally,
     acks: BTreeMap<ConsumerId, Vec<Held>>,
     /// In place of `acks`, if it was prepared before the broker started.
     recovered_acks: Vec<(CursorId, Extent)>,
@@ -59,21 +64,21 @@ struct Transaction {
 
 impl Transaction {
     fn new(phase: Phase, owner: Option<String>, may_be_resent: bool) -> Self {
-        let (connection, buffered, buffered_bound, staging, promised) = Default::default();
-        let (acks, recovered_acks, has_sent, doom) = Default::default();
         Self {
             phase,
-            connection,
+            connection: None,
+            waiting: BTreeSet::new(),
             owner,
-            buffered,
-            buffered_bound,
-            staging,
-            promised,
-            acks,
-            recovered_acks,
-            has_sent,
+            buffered: Vec::new(),
+            buffered_bound: 0,
+            staging: None,
+            promised: BTreeMap::new(),
+            promised_in_all: Tally::default(),
+            acks: BTreeMap::new(),
+            recovered_acks: Vec::new(),
+            has_sent: false,
             may_be_resent,
-            doom,
+            doom: None,
         }
     }
 }
@@ -217,9 +222,7 @@ impl Broker {
         }
         for key in &self.transactions.committing {
             if let Some(transaction) = self.transactions.by_key.get_mut(key) {
-                transaction
-                    .connection
-                    .take_if(|waiting| *waiting == connection);
+                transaction.waiting.remove(&connection);
             }
         }
     }

@@ -63,7 +63,7 @@ impl Broker {
         let before = self.store.revision();
         let progress = self.commit_as(&identity, &key, now)?;
         if let Some(transaction) = self.transactions.by_key.get_mut(&key) {
-            transaction.connection = Some(connection);
+            transaction.waiting.insert(connection);
         }
         // A replayed commit rests on the first one, which may not be flushed yet.
         if self.store.revision() != before || identity.resends {
@@ -133,7 +133,7 @@ impl Broker {
         if transaction.phase == Phase::Committed {
             return Ok(Progress::Pending);
         }
-        let bound = transaction.buffered_bound;
+        let bound = self.bound_of_buffered(key);
         if bound > 0 && !self.store.make_room(bound, Need::NewData) {
             return Err(self.fail_now(key, &disk_full()));
         }

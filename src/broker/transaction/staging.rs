@@ -1,18 +1,19 @@
 //! Where a transaction's messages wait: on the heap while they are few, then in the log.
 
+use std::collections::BTreeMap;
+
 use super::{Key, Transaction, not_open};
-use crate::broker::connections::{Identity, Notice};
+use crate::broker::connections::Identity;
 use crate::broker::consume::extents_of;
 use crate::broker::destinations::DEFINITION_BOUND;
 use crate::broker::limits::disk_full;
 use crate::broker::publish::Parcel;
-use crate::broker::publish::overflow::weight;
-use crate::broker::upkeep::{Budget, Chore, RETRY_WHEN_FULL};
+use crate::broker::publish::overflow::{least, weight, weight_of_copies};
 use crate::broker::{Broker, ConnectionId, Refusal, TransactionId};
 use crate::config::Overflow;
 use crate::message::{Message, Timestamp};
 use crate::store::catalog::{self, Destination, Phase, Subscription};
-use crate::store::{Cause, Change, CursorId, DestinationId, Extent, Need, Seq, SubscriptionId};
+use crate::store::{CursorId, DestinationId, Extent, Need, SubscriptionId};
 
 /// Of log that one atomic group takes: beyond this, committing at once would hold the loop.
 const MAX_BUFFERED_EACH: usize = 512 << 10;
@@ -98,7 +99,29 @@ impl Broker {
                     .insert(target, promised + weight(parcel.message));
             }
         }
-        self.check_store_limits(parcel.message, parcel.targets.len())
+        let transaction = self.transactions.find(identity, key)?;
+        let in_all =
+            transaction.promised_in_all + weight_of_copies(parcel.message, parcel.targets.len());
+        // The store counts what is staged already.
+        let lane = transaction
+            .staging
+            .and_then(|staging| self.store.state().lanes.get(&staging.lane));
+        let staged = lane.map(|lane| lane.live).unwrap_or_default();
+        self.check_store_takes(in_all - least(in_all, staged))?;
+        self.transactions.find(identity, key)?.promised_in_all = in_all;
+        Ok(())
+    }
+
+    /// More than placing the messages on the heap takes, now that a virtual topic may have more
+    /// queues than when they were sent.
+    pub(super) fn bound_of_buffered(&self, key: &Key) -> usize {
+        match self.transactions.by_key.get(key) {
+            Some(transaction) if self.destinations.has_virtual_queues() => {
+                let messages = buffered_messages(&transaction.buffered);
+                messages.map(|kept| self.size_bound_of_kept(&kept)).sum()
+            }
+            found => found.map_or(0, |transaction| transaction.buffered_bound),
+        }
     }
 
     /// Gives the transaction its lane, and moves there what it has on the heap.
@@ -190,101 +213,10 @@ impl Broker {
         }
         self.transactions.by_key.insert(key, transaction);
     }
-
-    pub(in crate::broker) fn finish_commits(&mut self, budget: &mut Budget, now: Timestamp) {
-        while let Some(key) = self.transactions.committing.pop_front() {
-            let waiting = self
-                .transactions
-                .by_key
-                .get(&key)
-                .and_then(|transaction| transaction.connection);
-            if !self.move_staged(&key, budget, now) {
-                // To the back, so that a huge one does not hold up the rest.
-                return self.transactions.committing.push_back(key);
-            }
-            if let Some(connection) = waiting {
-                self.owe_flush(connection);
-                self.connections
-                    .notices
-                    .push_back((connection, Notice::Finished(Ok(()))));
-            }
-        }
-    }
-
-    /// Returns whether the committed transaction is over. If not, its chore is on the agenda.
-    pub(super) fn move_staged(&mut self, key: &Key, budget: &mut Budget, now: Timestamp) -> bool {
-        let Some(Transaction {
-            staging: Some(staging),
-            may_be_resent,
-            ..
-        }) = self.transactions.by_key.get(key)
-        else {
-            return true;
-        };
-        let (staging, may_be_resent, mut from) = (*staging, *may_be_resent, Seq(0));
-        while let Some(seq) = self
-            .store
-            .state()
-            .cursor(staging)
-            .and_then(|(cursor, lane)| cursor.next_owed(lane, from))
-        {
-            if budget.is_spent() {
-                self.chores.soon(Chore::FinishCommits);
-                return false;
-            }
-            if !self.move_kept(staging, seq, may_be_resent, budget, now) {
-                self.chores
-                    .by(Chore::FinishCommits, now.after(RETRY_WHEN_FULL));
-                return false;
-            }
-            from = seq.next();
-        }
-        self.transactions.take(key);
-        self.remove_subscription(staging.subscription);
-        true
-    }
-
-    /// Moves a message from a private lane to where it is bound for, atomically. Returns false if
-    /// there is no room for that now.
-    pub(in crate::broker) fn move_kept(
-        &mut self,
-        cursor: CursorId,
-        seq: Seq,
-        may_be_resent: bool,
-        budget: &mut Budget,
-        now: Timestamp,
-    ) -> bool {
-        let is_owed = self
-            .store
-            .state()
-            .cursor(cursor)
-            .is_some_and(|(cursor, lane)| cursor.is_owed(lane, seq));
-        let stored = self.store.locate(cursor.lane, seq).filter(|_| is_owed);
-        let Some((stored, encoded)) =
-            stored.and_then(|stored| Some((stored, self.copy_of(&stored)?)))
-        else {
-            return true;
-        };
-        let kept = Message::decode(&encoded).unwrap_or_default();
-        let bound = self.size_bound_of_kept(&kept);
-        budget.spend_on_bytes(2 * bound);
-        if !self.store.make_room(bound, Need::MovingData) {
-            return false;
-        }
-        self.store.begin_group();
-        self.place_kept(&kept, may_be_resent, now);
-        self.store.move_cursor(
-            cursor,
-            Change::Settled(Cause::Consumed),
-            stored.entry.extent(),
-        );
-        self.store.end_group();
-        true
-    }
 }
 
 fn definition(key: &Key, transaction: &Transaction, since: Timestamp) -> Subscription {
-    let mut acks = std::collections::BTreeMap::<CursorId, Vec<Extent>>::new();
+    let mut acks = BTreeMap::<CursorId, Vec<Extent>>::new();
     if transaction.phase == Phase::Prepared {
         for (cursor, extent) in extents_of(transaction.acks.values().flatten()) {
             extent.push_onto(acks.entry(cursor).or_default());

@@ -1,27 +1,62 @@
 //! Removes durables that have been offline for longer than their topic allows.
 
-use super::{Budget, Chore};
+use std::time::Duration;
+
+use super::{Budget, Chore, Chores};
 use crate::broker::Broker;
 use crate::message::{Address, Timestamp};
 use crate::store::SubscriptionId;
 
+/// Nobody could connect while the broker was down, so after a start all get this long to return.
+const GRACE_AFTER_START: Duration = Duration::from_secs(3600);
+const PAUSE_BETWEEN_PASSES: Duration = Duration::from_secs(1);
+
+/// A look at every durable.
+#[derive(Default)]
+pub struct Pass {
+    broker_started: Timestamp,
+    /// Where it goes on.
+    from: SubscriptionId,
+    /// When the next pass will find something.
+    next_due: Timestamp,
+    last_slice: Timestamp,
+}
+
+impl Pass {
+    pub fn new(broker_started: Timestamp) -> Self {
+        Self {
+            broker_started,
+            ..Self::default()
+        }
+    }
+}
+
+impl Chores {
+    pub fn expect_abandonment(&mut self, due: Timestamp) {
+        let pass = &mut self.abandonment;
+        pass.next_due = pass.next_due.min(due);
+        let rested = pass.last_slice.after(PAUSE_BETWEEN_PASSES);
+        self.by(Chore::RemoveAbandoned, due.max(rested));
+    }
+}
+
 impl Broker {
     pub(in crate::broker) fn watch_for_abandonment(&mut self, id: SubscriptionId) {
         if let Some(deadline) = self.abandoned_at(id) {
-            let next = &mut self.chores.next_abandonment;
-            *next = Some(next.map_or(deadline, |next| next.min(deadline)));
-            self.chores.by(Chore::RemoveAbandoned, deadline);
+            self.chores.expect_abandonment(deadline);
         }
     }
 
     pub(super) fn remove_abandoned(&mut self, budget: &mut Budget, now: Timestamp) {
-        let mut from = std::mem::take(&mut self.chores.abandoned_from);
+        let pass = &mut self.chores.abandonment;
+        let mut from = std::mem::take(&mut pass.from);
         if from == SubscriptionId(0) {
-            self.chores.next_abandonment = None;
+            pass.next_due = Timestamp::NEVER;
         }
+        pass.last_slice = now;
         while let Some(id) = self.store.state().subscriptions.key_from(from) {
             if budget.is_spent() {
-                self.chores.abandoned_from = id;
+                self.chores.abandonment.from = id;
                 return self.chores.soon(Chore::RemoveAbandoned);
             }
             budget.spend(1);
@@ -39,9 +74,8 @@ impl Broker {
                 _ => self.watch_for_abandonment(id),
             }
         }
-        let next = self.chores.next_abandonment;
         self.chores
-            .by(Chore::RemoveAbandoned, next.unwrap_or(Timestamp::NEVER));
+            .expect_abandonment(self.chores.abandonment.next_due);
     }
 
     /// A durable on several topics goes by the longest time that they allow, if they all set one.
@@ -67,8 +101,12 @@ impl Broker {
                     )
                     .remove_offline_after
             });
-        allowances
-            .reduce(|longest, next| Some(longest?.max(next?)))?
-            .map(|time| since.after(time))
+        let allowance = allowances.reduce(|longest, next| Some(longest?.max(next?)))??;
+        let started = self.chores.abandonment.broker_started;
+        Some(
+            since
+                .after(allowance)
+                .max(started.after(allowance.min(GRACE_AFTER_START))),
+        )
     }
 }

@@ -3,24 +3,29 @@
 
 use std::time::Duration;
 
+use super::expired::Mourning;
 use super::{Budget, Chore};
-use crate::broker::consume::{Held, Item, Loose};
-use crate::broker::dead_letters::Failure;
-use crate::broker::{Broker, Refusal};
-use crate::config::OnExpiry;
+use crate::broker::Broker;
 use crate::message::Timestamp;
-use crate::store::{
-    Cause, Change, CursorId, DestinationId, LaneId, RunId, Seq, Stored, SubscriptionId,
-};
+use crate::store::{Cause, CursorId, LaneId, RunId, Seq};
 
 const PAUSE_BETWEEN_PASSES: Duration = Duration::from_millis(500);
-const CAUSE: &str = "the message expired";
+
+/// How far a pass has come within a run.
+struct Place {
+    seq: Seq,
+    /// How far it has come with that message.
+    mourning: Mourning,
+    /// The earliest due time of the messages that stay.
+    earliest: Timestamp,
+    /// Every filter has seen the messages below. The others stay, so that each count is exact.
+    scanned: Seq,
+}
 
 pub struct Pass {
     /// The run to go on with, or the place after which to look for one. `None` between passes.
     run: Option<RunId>,
-    /// Within that run: the next message, and the earliest due time of those that stay.
-    within: Option<(Seq, Timestamp)>,
+    within: Option<Place>,
     /// When the next pass will find something.
     next_due: Timestamp,
     ended: Timestamp,
@@ -72,13 +77,13 @@ impl Broker {
             budget.spend(1);
             let is_published = self.destinations.get(id.lane.destination()).is_some();
             if is_published && run.earliest_due <= now {
-                self.chores.expiry.within = self.expire_run(
-                    id,
-                    within.unwrap_or((id.first, Timestamp::NEVER)),
-                    run.end,
-                    budget,
-                    now,
-                );
+                let place = within.unwrap_or_else(|| Place {
+                    seq: id.first,
+                    mourning: Mourning::default(),
+                    earliest: Timestamp::NEVER,
+                    scanned: self.scanned_by_all(id.lane, budget),
+                });
+                self.chores.expiry.within = self.expire_run(id, place, run.end, budget, now);
             } else if is_published {
                 self.chores.expiry.expect(run.earliest_due);
             }
@@ -105,46 +110,57 @@ impl Broker {
     fn expire_run(
         &mut self,
         id: RunId,
-        (mut from, mut earliest): (Seq, Timestamp),
+        mut place: Place,
         end: Seq,
         budget: &mut Budget,
         now: Timestamp,
-    ) -> Option<(Seq, Timestamp)> {
-        let (lane, scanned) = (id.lane, self.scanned_by_all(id.lane, budget));
+    ) -> Option<Place> {
+        let lane = id.lane;
         let filtered = self
             .destinations
             .get(lane.destination())
             .map_or(0, |topic| topic.filtered.len());
         let (mut expired, mut looks) = (Vec::new(), 0_usize);
         let is_complete = loop {
-            let seq = self.store.state().lanes.get(&lane)?.gone.next_absent(from);
+            let seq = self
+                .store
+                .state()
+                .lanes
+                .get(&lane)?
+                .gone
+                .next_absent(place.seq);
             if seq >= end || budget.is_spent() && looks > 0 {
                 break seq >= end;
             }
             looks += 1;
             budget.spend(usize::from(looks % 4 == 0));
-            from = seq.next();
-            let Some(stored) = self.store.locate(lane, seq) else {
-                continue;
-            };
-            // A message that a filter has yet to see stays, so that each count of expiries is exact.
-            if stored.entry.due <= now && seq < scanned && self.mourn(&stored, budget, now) {
-                expired.push(stored.entry.extent());
-                // Each filtered cursor has holes, and is checked against each message.
-                budget.spend(filtered / 8);
-            } else {
-                earliest = earliest.min(stored.entry.due);
+            if seq != place.seq {
+                (place.seq, place.mourning) = (seq, Mourning::default());
             }
+            if let Some(stored) = self.store.locate(lane, seq) {
+                let is_due = stored.entry.due <= now && seq < place.scanned;
+                if is_due && !self.mourn(&stored, &mut place.mourning, budget, now) {
+                    break false;
+                }
+                if is_due && !place.mourning.stays {
+                    expired.push(stored.entry.extent());
+                    // Each filtered cursor has holes, and is checked against each message.
+                    budget.spend(filtered / 8);
+                } else {
+                    place.earliest = place.earliest.min(stored.entry.due);
+                }
+            }
+            (place.seq, place.mourning) = (seq.next(), Mourning::default());
         };
         if !expired.is_empty() {
             self.store.remove(lane, Cause::Expired, &expired);
             self.notice_losses(lane.destination());
         }
         if !is_complete {
-            return Some((from, earliest));
+            return Some(place);
         }
-        self.store.note_earliest_due(id, earliest);
-        self.chores.expiry.expect(earliest);
+        self.store.note_earliest_due(id, place.earliest);
+        self.chores.expiry.expect(place.earliest);
         None
     }
 
@@ -165,131 +181,5 @@ impl Broker {
             .map(|cursor| cursor.scanned)
             .min()
             .unwrap_or(Seq::MAX)
-    }
-
-    /// Does what the destination's policy asks for. Returns whether the message can now be removed.
-    fn mourn(&mut self, stored: &Stored, budget: &mut Budget, now: Timestamp) -> bool {
-        let destination = stored.lane.destination();
-        let policy = self.on_expiry(destination);
-        let (mut from, mut has_buried) = (SubscriptionId(0), false);
-        while policy != OnExpiry::Discard
-            && let Some(subscription) = self.next_subscriber(destination, &mut from)
-        {
-            let id = CursorId {
-                lane: stored.lane,
-                subscription,
-            };
-            let place = self.store.state().cursor(id);
-            if !place.is_some_and(|(cursor, lane)| {
-                cursor.is_subscriber && cursor.is_waiting(lane, stored.entry.seq)
-            }) {
-                continue;
-            }
-            if has_buried && budget.is_spent() {
-                return false;
-            }
-            has_buried = true;
-            budget.spend_on_bytes(4 * stored.entry.size as usize);
-            if policy == OnExpiry::Log {
-                self.log_expiry(stored);
-                break;
-            }
-            if self
-                .bury_stored(id, stored, CAUSE, Cause::Expired, now)
-                .is_err()
-            {
-                return false;
-            }
-        }
-        // Whoever holds it may yet give it back, and is then owed a dead letter too.
-        let mut cursors = self
-            .store
-            .state()
-            .cursors_in(stored.lane, SubscriptionId(0));
-        policy != OnExpiry::DeadLetter
-            || cursors.all(|(_, cursor)| !cursor.out.contains(stored.entry.seq))
-    }
-
-    /// For a message that dispatch finds expired.
-    pub(in crate::broker) fn expire_for(
-        &mut self,
-        cursor: CursorId,
-        stored: &Stored,
-        now: Timestamp,
-    ) {
-        self.notice_loss(cursor.subscription);
-        match self.on_expiry(cursor.lane.destination()) {
-            OnExpiry::Discard => {}
-            OnExpiry::Log => self.log_expiry(stored),
-            OnExpiry::DeadLetter => {
-                let _left_to_the_next_pass =
-                    self.bury_stored(cursor, stored, CAUSE, Cause::Expired, now);
-                return;
-            }
-        }
-        self.store.move_cursor(
-            cursor,
-            Change::Settled(Cause::Expired),
-            stored.entry.extent(),
-        );
-    }
-
-    /// For a delivery that its client found expired.
-    pub(in crate::broker) fn expire_held(
-        &mut self,
-        held: &Held,
-        now: Timestamp,
-    ) -> Result<(), Refusal> {
-        let destination = match &held.item {
-            Item::Stored { cursor, .. } => {
-                self.notice_loss(cursor.subscription);
-                cursor.lane.destination()
-            }
-            Item::Loose(loose) => loose.destination,
-            Item::Browsed => return Ok(()),
-        };
-        if self.on_expiry(destination) == OnExpiry::DeadLetter {
-            return self.bury_held(held, CAUSE, Cause::Expired, now);
-        }
-        self.settle(std::slice::from_ref(held), Cause::Expired);
-        Ok(())
-    }
-
-    /// For a message that expired on the heap, waiting for a plain subscriber.
-    pub(in crate::broker) fn expire_loose(&mut self, loose: &Loose, now: Timestamp) {
-        let destination = loose.destination;
-        self.count_unstored_outcome(destination, Cause::Expired);
-        if self.on_expiry(destination) == OnExpiry::DeadLetter {
-            let failure = Failure {
-                destination,
-                subscription: None,
-                cause: CAUSE,
-            };
-            let _counted_either_way = self.bury(loose.encoded(), failure, now, |_, _| {});
-        }
-    }
-
-    fn on_expiry(&self, id: DestinationId) -> OnExpiry {
-        match self
-            .destinations
-            .get(id)
-            .map(|destination| destination.policy.on_expiry)
-        {
-            Some(OnExpiry::DeadLetter) if self.is_dead_letter_queue(id) => OnExpiry::Discard,
-            policy => policy.unwrap_or_default(),
-        }
-    }
-
-    fn log_expiry(&mut self, stored: &Stored) {
-        if self.store.load(stored)
-            && let Some(message) = self.store.message(stored)
-            && let Some(destination) = self.destinations.get(stored.lane.destination())
-        {
-            log::info!(
-                "message {:?} expired in {:?}",
-                message.id.to_string(),
-                destination.address.to_string()
-            );
-        }
     }
 }

@@ -2,9 +2,12 @@
 //! on if there is more. With nothing on the agenda, the broker sleeps.
 
 mod abandoned;
+mod expired;
 mod expiry;
+mod retention;
 mod rewind;
 mod scan;
+mod store_limit;
 mod trim;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -89,11 +92,9 @@ pub struct Chores {
     trims: Walk,
     /// When each retaining topic's oldest message gets too old.
     retention_deadlines: BTreeSet<(Timestamp, DestinationId)>,
-
+    store_heads: store_limit::Heads,
     rewinds: BTreeMap<SubscriptionId, rewind::Rewind>,
-    /// Where the pass over the durables goes on, and the soonest removal that it has seen.
-    abandoned_from: SubscriptionId,
-    next_abandonment: Option<Timestamp>,
+    abandonment: abandoned::Pass,
 }
 
 /// Destinations whose subscriptions each need a visit.
@@ -120,8 +121,11 @@ impl Walk {
 }
 
 impl Chores {
-    pub fn all_due() -> Self {
-        Self::default()
+    pub fn all_due(started: Timestamp) -> Self {
+        Self {
+            abandonment: abandoned::Pass::new(started),
+            ..Self::default()
+        }
     }
 
     pub fn soon(&mut self, chore: Chore) {

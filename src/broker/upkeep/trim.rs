@@ -1,8 +1,4 @@
-//! Discards the oldest messages: of a backlog over its limit, of what a topic retains, of the store.
-
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::time::Duration;
+//! Visits the subscriptions that may be over a limit, and discards a backlog's oldest messages.
 
 use super::{Budget, Chore};
 use crate::broker::Broker;
@@ -11,12 +7,8 @@ use crate::broker::publish::overflow::{Cap, least};
 use crate::config::Overflow;
 use crate::message::Timestamp;
 use crate::store::{
-    Cause, Change, CursorId, DestinationId, Extent, LaneId, Seq, Stamp, Stored, SubscriptionId,
-    Tally,
+    Cause, Change, CursorId, DestinationId, Extent, Seq, Stored, SubscriptionId, Tally,
 };
-
-/// Retention by time is this exact, so that a busy topic is not trimmed for every message.
-const RETENTION_PRECISION: Duration = Duration::from_millis(100);
 
 impl Broker {
     /// Call when a backlog or a limit has changed by anything but a publish.
@@ -160,49 +152,6 @@ impl Broker {
         }
     }
 
-    /// Returns whether it got as far as it should.
-    fn trim_retained(
-        &mut self,
-        retention: SubscriptionId,
-        id: DestinationId,
-        budget: &mut Budget,
-        now: Timestamp,
-    ) -> bool {
-        let Some(policy) = self.destinations.get(id).map(|topic| topic.policy) else {
-            return true;
-        };
-        while let Some((cursor, oldest)) = self.oldest_waiting(retention, id) {
-            let too_old_at = policy.retain_for.map_or(Timestamp::NEVER, |time| {
-                oldest.entry.stamp.time().after(time)
-            });
-            let is_too_much = policy
-                .retain_bytes
-                .is_some_and(|most| self.store.state().pending_in(retention, id).bytes > most);
-            if too_old_at > now && !is_too_much {
-                self.retain_until(id, too_old_at.max(now.after(RETENTION_PRECISION)));
-                break;
-            }
-            if budget.is_spent() {
-                return false;
-            }
-            budget.spend(1);
-            self.store.move_cursor(
-                cursor,
-                Change::Settled(Cause::Filtered),
-                oldest.entry.extent(),
-            );
-        }
-        true
-    }
-
-    fn retain_until(&mut self, id: DestinationId, deadline: Timestamp) {
-        if let Some(topic) = self.destinations.get_mut(id) {
-            let earlier = std::mem::replace(&mut topic.retention_deadline, deadline);
-            self.chores.retention_deadlines.remove(&(earlier, id));
-            self.chores.retention_deadlines.insert((deadline, id));
-        }
-    }
-
     /// The bytes in flight are taken to be in proportion to the messages.
     fn waiting(&self, subscription: SubscriptionId, id: DestinationId) -> Tally {
         let state = self.store.state();
@@ -218,7 +167,7 @@ impl Broker {
         .share(pending.messages.saturating_sub(in_flight))
     }
 
-    pub(in crate::broker) fn oldest_waiting(
+    pub(super) fn oldest_waiting(
         &mut self,
         subscription: SubscriptionId,
         id: DestinationId,
@@ -237,73 +186,4 @@ impl Broker {
             .filter_map(|(cursor, seq)| Some((cursor, self.store.locate(cursor.lane, seq)?)));
         located.min_by_key(|(_, stored)| stored.entry.stamp)
     }
-
-    /// Takes the oldest published messages from every subscription, until the store is within its limit.
-    pub(super) fn trim_store(&mut self, budget: &mut Budget, _now: Timestamp) {
-        let Some(cap) = self.store_cap(Overflow::DiscardOldest) else {
-            return;
-        };
-        let is_over = |broker: &Self| cap.room(broker.store.state().live()).is_none();
-        // What has been consumed goes first.
-        if is_over(self) && !self.store.sweep_now() {
-            return self.chores.soon(Chore::TrimStore);
-        }
-        let mut heads = if is_over(self) {
-            self.oldest_heads(budget)
-        } else {
-            return;
-        };
-        let has_candidates = !heads.is_empty();
-        while is_over(self)
-            && let Some(Reverse((_, lane, seq, end))) = heads.pop()
-        {
-            if let Some(stored) = self.store.locate(lane, seq) {
-                self.store
-                    .remove(lane, Cause::Dropped, &[stored.entry.extent()]);
-                self.notice_losses(lane.destination());
-            }
-            heads.extend(self.head_of(lane, seq.next(), end));
-            budget.spend(2);
-            if budget.is_spent() {
-                break;
-            }
-        }
-        if has_candidates && is_over(self) {
-            self.chores.soon(Chore::TrimStore);
-        }
-    }
-
-    /// The first live message of each run in the oldest segment that has any that were published.
-    fn oldest_heads(&mut self, budget: &mut Budget) -> BinaryHeap<Head> {
-        let placement = &self.store.state().placement;
-        let published_runs = |(segment, _): (&_, _)| {
-            let runs = placement
-                .runs_in(*segment)
-                .filter(|(id, _)| self.destinations.get(id.lane.destination()).is_some());
-            Some(runs.collect::<Vec<_>>()).filter(|runs| !runs.is_empty())
-        };
-        let runs = placement
-            .segments
-            .iter()
-            .find_map(published_runs)
-            .unwrap_or_default();
-        budget.spend(runs.len().min(256));
-        runs.into_iter()
-            .filter_map(|(id, run)| self.head_of(id.lane, id.first, run.end))
-            .collect()
-    }
-
-    fn head_of(&mut self, lane: LaneId, from: Seq, end: Seq) -> Option<Head> {
-        let seq = Some(self.store.state().lanes.get(&lane)?.gone.next_absent(from))
-            .filter(|seq| *seq < end)?;
-        Some(Reverse((
-            self.store.locate(lane, seq)?.entry.stamp,
-            lane,
-            seq,
-            end,
-        )))
-    }
 }
-
-/// A run's first live message: its stamp, lane and seq, and the run's end.
-type Head = Reverse<(Stamp, LaneId, Seq, Seq)>;

@@ -144,6 +144,21 @@ class DestinationTest extends BrokerTest {
     }
 
     @Test
+    void groupTakesManyVirtualTopicsByAPattern() throws Exception {
+        Client client = connect();
+        String prefix = virtual.getTopicName();
+        ActiveMQQueue all = new ActiveMQQueue("Consumer.billing." + prefix + ".>");
+        client.consumer(all).close();
+        ActiveMQQueue single = new ActiveMQQueue("Consumer.billing." + prefix + ".x");
+        MessageConsumer one = client.consumer(single);
+        client.send(new ActiveMQTopic(prefix + ".x"), "1");
+        client.send(new ActiveMQTopic(prefix + ".y.z"), "2");
+
+        receivesOnly(client.consumer(all), "1", "2");
+        receivesOnly(one, "1");
+    }
+
+    @Test
     void groupsQueueCollectsFromItsFirstUseAndAcrossCrashes() throws Exception {
         useOwnBroker();
         Client client = connect();

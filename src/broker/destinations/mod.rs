@@ -1,196 +1,22 @@
-//! Topics and queues: finding, creating and deleting them.
+//! Creating and deleting topics and queues.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod names;
+mod registry;
 
-use super::connections::Identity;
-use super::limits::{MAX_COMPOSITE_PARTS, check_count, check_name};
-use super::upkeep::Chore;
-use super::{Broker, ConnectionId, ConsumerId, Refusal, RefusalKind};
+pub use names::{checked_parts, is_open_ended, is_wildcard, reads, virtual_topic_of};
+pub use registry::{Destination, Destinations};
+
+use super::limits::check_count;
+use super::{Broker, ConnectionId, Refusal, RefusalKind};
 use crate::auth::Right;
-use crate::config::DestinationPolicy;
-use crate::message::address::is_pattern;
-use crate::message::{Address, AddressKind, Timestamp};
+use crate::message::{Address, Timestamp};
 use crate::store::catalog::{self, Subscription};
-use crate::store::{DestinationId, Need, SubscriptionId, Tally};
+use crate::store::{DestinationId, Need, SubscriptionId};
 
 /// More than the records that define a destination or a subscription take, selectors aside.
 pub const DEFINITION_BOUND: usize = 8 << 10;
 
 const MAX_TEMPORARIES: usize = 10_000;
-
-pub struct Destination {
-    pub address: Address,
-    pub policy: DestinationPolicy,
-    /// For a temporary destination.
-    pub owner: Option<ConnectionId>,
-    /// For a queue, the subscription that its consumers share.
-    pub queue: Option<SubscriptionId>,
-    /// For a topic that retains messages, the subscription that is owed them.
-    pub retention: Option<SubscriptionId>,
-    pub consumers: BTreeSet<ConsumerId>,
-    /// Those of a topic's consumers that are not durable.
-    pub plain: BTreeSet<ConsumerId>,
-    /// Its subscriptions that have a filter.
-    pub filtered: BTreeSet<SubscriptionId>,
-    /// Its transient subscriptions whose consumers have limited their own backlog.
-    pub self_limited: BTreeSet<SubscriptionId>,
-    /// When the oldest message that it retains gets too old.
-    pub retention_deadline: Timestamp,
-    /// This much can be published before any subscriber can reach a limit.
-    pub headroom: Tally,
-}
-
-#[derive(Default)]
-pub struct Destinations {
-    by_id: BTreeMap<DestinationId, Destination>,
-    /// Indexed by kind.
-    by_name: [BTreeMap<String, DestinationId>; 4],
-    /// By a virtual topic's name, the queues that get a copy of its messages.
-    virtual_queues: BTreeMap<String, BTreeSet<DestinationId>>,
-}
-
-impl Destinations {
-    pub fn count(&self) -> usize {
-        self.by_id.len()
-    }
-
-    pub fn get(&self, id: DestinationId) -> Option<&Destination> {
-        self.by_id.get(&id)
-    }
-
-    pub fn get_mut(&mut self, id: DestinationId) -> Option<&mut Destination> {
-        self.by_id.get_mut(&id)
-    }
-
-    pub fn find(&self, address: Address<&str>) -> Option<DestinationId> {
-        self.by_name[address.kind as usize]
-            .get(address.name)
-            .copied()
-    }
-
-    /// The existing destinations that one part of an address names or matches.
-    pub fn matching(&self, part: Address<&str>) -> Vec<DestinationId> {
-        if !is_pattern(part.name) {
-            return self.find(part).into_iter().collect();
-        }
-        let prefix = part
-            .name
-            .split(['*', '>'])
-            .next()
-            .unwrap_or_default()
-            .trim_end_matches('.');
-        let names = self.by_name[part.kind as usize].range(prefix.to_owned()..);
-        let candidates = names.take_while(|(name, _)| name.starts_with(prefix));
-        let covered = candidates.filter(|(name, _)| {
-            part.covers(Address {
-                kind: part.kind,
-                name,
-            })
-        });
-        covered.map(|(_, id)| *id).collect()
-    }
-
-    pub fn copies_of(&self, address: Address<&str>) -> impl Iterator<Item = DestinationId> {
-        let queues = self
-            .virtual_queues
-            .get(address.name)
-            .filter(|_| address.kind == AddressKind::Topic);
-        queues.into_iter().flatten().copied()
-    }
-
-    pub fn temporaries(&self) -> impl Iterator<Item = Address> {
-        let kinds = AddressKind::ALL
-            .into_iter()
-            .filter(|kind| kind.is_temporary());
-        kinds.flat_map(|kind| {
-            self.by_name[kind as usize].keys().map(move |name| Address {
-                kind,
-                name: name.clone(),
-            })
-        })
-    }
-
-    pub fn register(&mut self, id: DestinationId, address: Address, owner: Option<ConnectionId>) {
-        self.by_name[address.kind as usize].insert(address.name.clone(), id);
-        if let Some(topic) = virtual_topic_of(address.borrowed()) {
-            self.virtual_queues
-                .entry(topic.name.into())
-                .or_default()
-                .insert(id);
-        }
-        let (policy, queue, retention, consumers, plain, filtered, headroom) = Default::default();
-        let destination = Destination {
-            address,
-            policy,
-            owner,
-            queue,
-            retention,
-            consumers,
-            plain,
-            filtered,
-            self_limited: BTreeSet::new(),
-            retention_deadline: Timestamp::NEVER,
-            headroom,
-        };
-        self.by_id.insert(id, destination);
-    }
-
-    fn unregister(&mut self, id: DestinationId) -> Option<Destination> {
-        let destination = self.by_id.remove(&id)?;
-        let address = destination.address.borrowed();
-        self.by_name[address.kind as usize].remove(address.name);
-        if let Some(topic) = virtual_topic_of(address)
-            && let Some(queues) = self.virtual_queues.get_mut(topic.name)
-            && queues.remove(&id)
-            && queues.is_empty()
-        {
-            self.virtual_queues.remove(topic.name);
-        }
-        Some(destination)
-    }
-}
-
-/// For the queue `Consumer.A.VirtualTopic.X`, the topic `VirtualTopic.X`.
-pub fn virtual_topic_of(queue: Address<&str>) -> Option<Address<&str>> {
-    let (_consumer, topic) = queue.name.strip_prefix("Consumer.")?.split_once('.')?;
-    (queue.kind == AddressKind::Queue && topic.starts_with("VirtualTopic."))
-        .then(|| Address::topic(topic))
-}
-
-/// Whether the address may come to cover a destination that does not exist now.
-pub fn is_open_ended(address: Address<&str>) -> bool {
-    address.parts().nth(1).is_some() || address.parts().any(|part| is_pattern(part.name))
-}
-
-/// The address's parts, once each has been checked against `right` and the limits.
-pub fn checked_parts<'a>(
-    address: Address<&'a str>,
-    identity: &Identity,
-    right: Right,
-) -> Result<impl Iterator<Item = Address<&'a str>> + use<'a>, Refusal> {
-    let invalid = RefusalKind::InvalidDestination;
-    for (index, part) in address.parts().enumerate() {
-        if index == MAX_COMPOSITE_PARTS {
-            return Err(invalid.because(format!(
-                "a composite destination has at most {MAX_COMPOSITE_PARTS} parts"
-            )));
-        }
-        check_name(part.name, "destination's name", invalid)?;
-        // A name that is stored and read again has to mean what its rights were checked on.
-        if !part.parts().eq([part]) {
-            return Err(invalid.because(format!(
-                "{part} has a second scheme, or a space after its scheme"
-            )));
-        }
-        if (right != Right::Subscribe || part.kind.is_temporary()) && is_pattern(part.name) {
-            return Err(
-                invalid.because(format!("{part} is a wildcard, which is only for consuming"))
-            );
-        }
-        identity.require(right, part)?;
-    }
-    Ok(address.parts())
-}
 
 impl Broker {
     /// A temporary destination belongs to the connection that creates it.
@@ -317,6 +143,7 @@ impl Broker {
             self.config.limits.max_destinations,
             "destinations",
         )?;
+        self.check_attachments(self.consumers.count_open_ended())?;
         let may_cover_it = self.open_ended_durables.len() + self.consumers.count_open_ended();
         self.make_room_for_cursors(may_cover_it, 0, Need::NewData)
     }
@@ -397,7 +224,7 @@ impl Broker {
         self.offer_to_forwarders(id);
         self.reconsider_limits(id);
         if policy.remove_offline_after.is_some() {
-            self.chores.soon(Chore::RemoveAbandoned);
+            self.chores.expect_abandonment(Timestamp(0));
         }
     }
 
