@@ -14,9 +14,10 @@ use crate::protocol::openwire::codec::*;
 const MAX_CONSUMERS: usize = 65_536;
 
 /// How a failover client starts the cause when it poisons a message that it has consumed before.
-/// The second is the wording of Java 5.8 and 5.9.
-const DUPLICATE_CAUSES: [&str; 2] = [
+/// The second is from an application server's session, and the third from Java 5.8 and 5.9.
+const DUPLICATE_CAUSES: [&str; 3] = [
     "Suppressing duplicate delivery",
+    "Duplicate delivery to",
     "Duplicate non transacted delivery",
 ];
 
@@ -64,11 +65,12 @@ impl Connection {
         seen: Seen,
         context: &mut Context<'_>,
     ) {
-        while let Some((&member, &consumer)) = self.consumers.range(members.clone()).next() {
-            self.consumers.remove(&member);
+        let closing = self.consumers.extract_if(members.clone(), |_, _| true);
+        let closing = closing.map(|(_, consumer)| {
             self.members.remove(&consumer);
-            context.broker.close_consumer(consumer, seen, context.now);
-        }
+            consumer
+        });
+        context.broker.close_consumers(closing, seen, context.now);
         self.advisories.remove_watchers(&members);
     }
 

@@ -20,7 +20,9 @@ use log::{debug, warn};
 use self::connection::Connection;
 pub(super) use self::dialect::BEAT;
 use self::dialect::Dialect;
-use super::codec::{self, Command, Header, SIZE_BYTES, SendHead, TransactionId};
+use super::codec::{
+    self, Command, Header, ObjectId, SIZE_BYTES, SendHead, TransactionId, TransactionOperation,
+};
 use crate::broker::{Event, Progress, Refusal, RefusalKind, Seen};
 use crate::config::Config;
 use crate::message::Xid;
@@ -28,6 +30,11 @@ use crate::protocol::{Context, KeepAlive, Output, Session};
 
 /// The most that a frame may take if it is not a message, and a message's room for ids and headers.
 const MAX_COMMAND_BYTES: usize = 256 * 1024;
+
+/// A small request can have a large answer, and unread answers stop the input only between turns.
+const ANSWER_BYTES_PER_TURN: usize = 256 * 1024;
+/// Of the commands whose work grows with the broker's destinations, consumers or connections.
+const COSTLY_COMMANDS_PER_TURN: usize = 16;
 
 /// A failover client reconnects the moment its socket closes, so a refused one is made to wait.
 const REFUSED_LINGER: Duration = Duration::from_secs(2);
@@ -41,6 +48,8 @@ pub struct OpenWireSession {
     pending: Option<Pending>,
     /// What is still to come of a frame that is thrown away as it arrives.
     skipping: usize,
+    /// Those of this turn.
+    costly_commands: usize,
 }
 
 enum Phase {
@@ -53,9 +62,10 @@ enum Phase {
     Refused,
 }
 
-/// A request that the broker has not finished.
+/// A request that the broker has not finished or, without one, the wait for the next turn.
+#[derive(Default)]
 struct Pending {
-    request: Request,
+    request: Option<Request>,
     outcome: Option<Result<(), Refusal>>,
 }
 
@@ -100,6 +110,7 @@ impl OpenWireSession {
             phase: Phase::Greeting,
             pending: None,
             skipping: 0,
+            costly_commands: 0,
         }
     }
 
@@ -150,6 +161,7 @@ impl OpenWireSession {
         command: &Command<'_>,
         context: &mut Context<'_>,
     ) -> Result<(), String> {
+        self.costly_commands += usize::from(is_costly(command));
         let outcome = match (command, &mut self.phase) {
             (Command::WireFormatInfo(info), Phase::Greeting) => {
                 self.dialect = Dialect::negotiate(info)?;
@@ -218,7 +230,7 @@ impl OpenWireSession {
         context: &mut Context<'_>,
     ) {
         if matches!(outcome, Ok(Answer::Pending)) {
-            let outcome = None;
+            let (request, outcome) = (Some(request), None);
             self.pending = Some(Pending { request, outcome });
             return;
         }
@@ -294,21 +306,39 @@ impl OpenWireSession {
     }
 }
 
+fn is_costly(command: &Command<'_>) -> bool {
+    match command {
+        Command::TransactionInfo(info) => info.operation == TransactionOperation::Recover,
+        Command::RemoveInfo(info) => !matches!(info.object, Some(ObjectId::Producer(_))),
+        Command::ConsumerInfo(_)
+        | Command::DestinationInfo(_)
+        | Command::RemoveSubscriptionInfo(_) => true,
+        _ => false,
+    }
+}
+
 impl Session for OpenWireSession {
     fn receive(&mut self, input: &[u8], context: &mut Context<'_>) -> usize {
         if let Some(Pending {
-            request,
+            request: Some(request),
             outcome: Some(outcome),
         }) = self.pending.take_if(|pending| pending.outcome.is_some())
         {
             self.conclude(request, outcome.map(Answer::from), context);
         }
-        let mut taken = 0;
-        while self.pending.is_none()
-            && !context.output.closing
-            && let Some(length) = self.step(&input[taken..], context)
-        {
-            taken += length;
+        let (mut taken, written) = (0, context.output.bytes.len());
+        self.costly_commands = 0;
+        while self.pending.is_none() && !context.output.closing {
+            if context.output.bytes.len() - written >= ANSWER_BYTES_PER_TURN
+                || self.costly_commands >= COSTLY_COMMANDS_PER_TURN
+            {
+                context.broker.defer(context.connection);
+                self.pending = Some(Pending::default());
+            } else if let Some(length) = self.step(&input[taken..], context) {
+                taken += length;
+            } else {
+                break;
+            }
         }
         taken
     }

@@ -36,9 +36,7 @@ impl Connection {
     }
 
     pub fn remove_producers(&mut self, members: RangeInclusive<Member>) {
-        while let Some(&member) = self.windowed.range(members.clone()).next() {
-            self.windowed.remove(&member);
-        }
+        self.windowed.extract_if(members, |_| true).for_each(drop);
     }
 
     pub fn send(

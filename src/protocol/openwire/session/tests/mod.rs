@@ -265,9 +265,10 @@ fn a_range_that_runs_backwards_settles_only_its_ends() {
 
 #[test]
 fn only_a_real_poison_ack_makes_a_dead_letter() {
-    let mut client = with_backlog(&offer(9), &["one", "two", "three"]);
+    let mut client = with_backlog(&offer(9), &["one", "two", "three", "four"]);
     let replies = client.send(subscription());
     let causes = [
+        "Duplicate delivery to ActiveMQSession",
         "Duplicate non transacted delivery to c",
         "Suppressing duplicate delivery",
         "bad",
@@ -293,7 +294,42 @@ fn only_a_real_poison_ack_makes_a_dead_letter() {
         prefetch: 10,
         ..ConsumerInfo::default()
     };
-    assert_eq!(client.ask(Command::ConsumerInfo(dead_letters)), ["three"]);
+    assert_eq!(client.ask(Command::ConsumerInfo(dead_letters)), ["four"]);
+}
+
+#[test]
+fn small_requests_with_large_answers_are_spread_over_turns() {
+    let mut client = Client::new();
+    let value = "x".repeat(60_000).into();
+    let info = ConnectionInfo {
+        connection: ConnectionId { value },
+        fault_tolerant: false,
+        ..login()
+    };
+    client.log_in(&offer(12), info);
+    let pull = client.frame(&Command::MessagePull(MessagePull {
+        timeout: -1,
+        ..MessagePull::default()
+    }));
+    let answers = answers_by_turns(&mut client, &pull.repeat(100));
+    assert_eq!(answers.iter().sum::<usize>(), 100);
+    assert!(answers.iter().all(|count| *count <= 15), "{answers:?}");
+}
+
+#[test]
+fn a_pipeline_of_subscriptions_is_spread_over_turns() {
+    let mut client = Client::logged_in(&offer(12));
+    let pipeline = client.frame(&subscription()).repeat(200);
+    let answers = answers_by_turns(&mut client, &pipeline);
+    assert_eq!(answers.iter().sum::<usize>(), 200);
+    assert!(answers.iter().all(|count| *count <= 48), "{answers:?}");
+}
+
+/// How many commands come back in each few turns, until there are no more.
+fn answers_by_turns(client: &mut Client, mut bytes: &[u8]) -> Vec<usize> {
+    let answers =
+        std::iter::repeat_with(|| client.write(std::mem::take(&mut bytes)).commands().len());
+    answers.take_while(|count| *count > 0).collect()
 }
 
 /// Valid commands with one byte changed reach the broker with values that no client would choose.
