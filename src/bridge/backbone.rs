@@ -23,7 +23,7 @@ const REPLICAS_IN_A_CLUSTER: u8 = 3;
 const PATIENCE: u32 = 6;
 /// One is sent each tick, so that the next is there before this one ends.
 const PULL_LIFETIME: Duration = Duration::from_secs(2);
-/// Far below what a server buffers before it drops a client for being slow.
+/// A few of these stay below what a server buffers before it drops a client for being slow.
 const PULL_BYTES: usize = 8 << 20;
 /// The last words of the subjects that answers come on. A publish has its ticket there.
 const SETUP: &str = "setup";
@@ -66,6 +66,9 @@ pub struct Backbone {
     id: String,
     /// Ticks since the last answer to a pull or a step of the setup.
     unanswered: u32,
+    /// Pulls are used up before they end, and each is replaced at once. One more for each tick
+    /// would pile up.
+    is_behind: bool,
     /// The oldest unconfirmed message, and for how many ticks it has been that.
     awaited: (Option<u64>, u32),
 }
@@ -87,6 +90,7 @@ impl Backbone {
             first_number: None,
             id: String::new(),
             unanswered: 0,
+            is_behind: false,
             awaited: (None, 0),
         }
     }
@@ -178,9 +182,13 @@ impl Backbone {
             (_, Some("503")) => Err("JetStream is off, or has no leader for the stream".into()),
             (PULL, Some(status)) if status.starts_with("408") => {
                 self.unanswered = 0;
+                if std::mem::take(&mut self.is_behind) {
+                    self.pull(port.out());
+                }
                 Ok(())
             }
             (PULL, Some(status)) if status.ends_with("Exceeds MaxBytes") => {
+                (self.unanswered, self.is_behind) = (0, true);
                 self.pull(port.out());
                 Ok(())
             }
@@ -320,7 +328,8 @@ impl Carrier for Backbone {
         if self.unanswered.max(self.awaited.1) > PATIENCE {
             return Err(format!("JetStream has not answered for {PATIENCE} seconds"));
         }
-        if let Step::Running(_) = self.step {
+        let is_receiving_backlog = self.is_behind && self.unanswered == 1;
+        if matches!(self.step, Step::Running(_)) && !is_receiving_backlog {
             self.pull(port.out());
         }
         Ok(())

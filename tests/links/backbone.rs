@@ -1,20 +1,21 @@
 //! Replicated topics through Debian's NATS server.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::process::Command;
 
 use restante::message::envelope::{Envelope, Place};
 use restante::message::{Address, Body, BodyKind, Message};
 use restante::protocol::nats::codec;
+use serde_json::{Value, json};
 
 use crate::cable::Cable;
 use crate::fixtures::*;
 use crate::load::{Load, assert_replicated};
-use crate::support::assert_contains;
 use crate::support::broker::Broker;
 use crate::support::certificates::Certificates;
 use crate::support::random::Random;
+use crate::support::{PATIENCE, assert_contains};
 
 fn nats(address: SocketAddr, arguments: &[&str]) -> OtherServer {
     let mut command = Command::new("nats-server");
@@ -88,17 +89,23 @@ fn three_members_lose_double_and_reorder_nothing_when_a_node_dies() {
     assert_replicated(members.iter().map(reader).collect(), &confirmed);
 }
 
-fn stream_leader(address: SocketAddr) -> usize {
-    use std::io::{BufRead, BufReader};
+/// Makes a request about the stream.
+fn ask(address: SocketAddr, action: &str, body: &str) -> Value {
     let mut socket = TcpStream::connect(address).unwrap();
-    socket
-        .set_read_timeout(Some(crate::support::PATIENCE))
-        .unwrap();
-    let request = "CONNECT {}\r\nSUB answer 1\r\nPUB $JS.API.STREAM.INFO.RESTANTE answer 0\r\n\r\n";
-    socket.write_all(request.as_bytes()).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    let mut request = b"CONNECT {}\r\nSUB answer 1\r\n".to_vec();
+    let subject = format!("$JS.API.STREAM.{action}.RESTANTE");
+    codec::publish(subject, "answer", body.as_bytes(), &mut request);
+    socket.write_all(&request).unwrap();
     let mut lines = BufReader::new(socket).lines().map(Result::unwrap);
     let answer = lines.find(|line| line.starts_with('{')).unwrap();
-    let answer: serde_json::Value = serde_json::from_str(&answer).unwrap();
+    let answer: Value = serde_json::from_str(&answer).unwrap();
+    assert_eq!(answer["error"], Value::Null);
+    answer
+}
+
+fn stream_leader(address: SocketAddr) -> usize {
+    let answer = ask(address, "INFO", "");
     assert_eq!(answer["config"]["num_replicas"], 3);
     let leader = answer["cluster"]["leader"].as_str().unwrap();
     leader.strip_prefix("node").unwrap().parse().unwrap()
@@ -219,4 +226,46 @@ fn a_copy_behind_a_hole_in_the_stream_waits_for_the_resend() {
     other.write_all(&frames).unwrap();
     expect_bodies(&mut subscriber, &["1", "2", "3", "6"]);
     member.wait_for_log("left the backbone before they got here");
+}
+
+#[test]
+#[ignore = "needs nats-server: tests/run links"]
+fn members_log_in_by_token() {
+    let [address] = free_addresses();
+    let _server = nats(address, &["--auth", "secret"]);
+    let config = |name, token| config(name, &[address.to_string()], &format!("token = '{token}'"));
+    let mut first = member(&config("first", "wrong"));
+    publish(first.address, TOPIC, &["waits"]);
+    first.wait_for_log("Authorization Violation");
+    first.reconfigure(&config("first", "secret"));
+    let second = member(&config("second", "secret"));
+    expect_bodies(&mut reader(&second), &["waits"]);
+}
+
+#[test]
+#[ignore = "needs nats-server: tests/run links"]
+fn a_full_stream_holds_the_rest_back_in_order_until_it_has_room() {
+    let [address] = free_addresses();
+    let _server = nats(address, &[]);
+    let limit_stream = |action, max_bytes: u32| {
+        let subjects = ["restante.RESTANTE.*"];
+        let settings = json!({ "name": "RESTANTE", "subjects": subjects, "discard": "new", "max_bytes": max_bytes });
+        ask(address, action, &settings.to_string());
+    };
+    limit_stream("CREATE", 5000);
+    // They wait for the link, so the small ones leave before the second large one is refused.
+    let unplugged = Cable::new();
+    let mut first = member(&config("first", &[unplugged.address.to_string()], ""));
+    let large = "x".repeat(3000);
+    let bodies = [&large, &large, "small", &large, "last"];
+    publish(first.address, TOPIC, &bodies);
+    first.reconfigure(&config("first", &[address.to_string()], ""));
+    first.wait_for_log("maximum bytes exceeded");
+
+    let second = member(&config("second", &[address.to_string()], ""));
+    let mut far = reader(&second);
+    expect_bodies(&mut far, &bodies[..1]);
+    limit_stream("UPDATE", 50_000);
+    publish(first.address, TOPIC, &["end"]);
+    expect_bodies(&mut far, &[&bodies[1..], &["end"]].concat());
 }

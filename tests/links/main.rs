@@ -12,4 +12,5 @@ mod fixtures;
 mod load;
 mod members;
 mod operating;
+mod pulls;
 mod typed;

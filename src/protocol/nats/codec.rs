@@ -22,7 +22,6 @@ pub struct Info {
     pub max_payload: usize,
     pub tls_required: bool,
     pub tls_available: bool,
-
     pub cluster: Option<String>,
 }
 
