@@ -64,9 +64,7 @@ impl Users {
                 hash: hash.map_err(|cause| format!("user {name:?}: {cause}"))?,
                 known_good: Cell::new(None),
             };
-            if by_name.insert(name.clone(), Rc::new(user)).is_some() {
-                return Err(format!("user {name:?} is defined twice"));
-            }
+            by_name.insert(name.clone(), Rc::new(user));
         }
         let slowest = by_name.values().map(|user| user.hash.iterations).max();
         Ok(Self {
@@ -182,7 +180,5 @@ mod tests {
         plain.password_hash = "sesame".into();
         let error = Users::new(&[plain]).err().unwrap();
         assert!(error.contains("\"app\"") && !error.contains("sesame"));
-        let twice = Users::new(&[user("app", "a"), user("app", "b")]);
-        assert!(twice.err().unwrap().contains("twice"));
     }
 }

@@ -84,7 +84,8 @@ impl Config {
         for Listener { address, tls } in self.listen.iter().chain([&self.http]) {
             if *tls && self.tls.is_none() {
                 return Err(format!(
-                    "TLS on {address} needs a [tls] table with a certificate and a key"
+                    "TLS on {address} needs a certificate and a key: \
+                     add a [tls] table, or give --tls-certificate and --tls-key"
                 ));
             }
             let is_exposed = !address.ip().to_canonical().is_loopback();
@@ -122,10 +123,12 @@ impl FromStr for SyncPolicy {
         if text.trim().eq_ignore_ascii_case("always") {
             return Ok(Self::Always);
         }
+        // Whoever writes 100 means milliseconds, and must not get seconds.
+        let has_unit = text.trim().ends_with(char::is_alphabetic);
         match parse_duration(text) {
-            Ok(interval) if !interval.is_zero() => Ok(Self::Every(interval)),
+            Ok(interval) if has_unit && !interval.is_zero() => Ok(Self::Every(interval)),
             _ => Err(format!(
-                "{text:?} is neither \"always\" nor a duration above zero, such as 100ms"
+                "{text:?} is neither \"always\" nor a duration above zero with its unit, such as 100ms"
             )),
         }
     }
