@@ -14,13 +14,13 @@ use crate::broker::operator::Operator;
 const DEFAULT_LIMIT: usize = 100;
 const MAX_LIMIT: usize = 1000;
 
-pub struct Call {
-    pub method: String,
-    pub path: String,
+pub struct Call<'a> {
+    pub method: &'a str,
+    pub path: &'a str,
     pub operator: Operator,
     pub(super) vitals: Vitals,
     parameters: Vec<(String, String)>,
-    body: Vec<u8>,
+    body: &'a [u8],
 }
 
 pub fn invalid(cause: impl Display) -> Response {
@@ -32,22 +32,18 @@ pub fn next_text(place: &impl Serialize) -> String {
     URL_SAFE_NO_PAD.encode(postcard::to_stdvec(place).unwrap_or_default())
 }
 
-impl Call {
-    pub(super) fn new(request: &Request<'_>, vitals: Vitals) -> Self {
+impl<'call> Call<'call> {
+    pub(super) fn new(request: &Request<'call>, operator: Operator, vitals: Vitals) -> Self {
         Self {
-            method: request.method.into(),
-            path: request.path.into(),
-            operator: Operator::default(),
+            method: request.method,
+            path: request.path,
+            operator,
             vitals,
             parameters: form_urlencoded::parse(request.query.as_bytes())
                 .into_owned()
                 .collect(),
-            body: request.body.into(),
+            body: request.body,
         }
-    }
-
-    pub fn by(self, operator: Operator) -> Self {
-        Self { operator, ..self }
     }
 
     /// A misspelt filter must not pass for no filter.
@@ -110,7 +106,7 @@ impl Call {
         let json = self
             .body
             .strip_prefix("\u{feff}".as_bytes())
-            .unwrap_or(&self.body);
+            .unwrap_or(self.body);
         serde_json::from_slice(if json.is_empty() { b"{}" } else { json })
             .map_err(|cause| invalid(format!("the request's JSON: {cause}")))
     }

@@ -4,10 +4,11 @@ use serde_json::json;
 
 use super::call::{Call, invalid};
 use super::listing::{Key, Row, list};
-use super::task::{Outcome, done};
+use super::task::{self, Outcome, done};
+use super::{Response, Status};
 use crate::broker::ConnectionId;
 use crate::broker::operator::{
-    ConnectionReport, ConsumerReport, Decision, Slice, TransactionReport,
+    ConnectionReport, ConsumerReport, Decision, Report, Slice, TransactionReport,
 };
 use crate::message::{Address, Timestamp};
 
@@ -62,7 +63,7 @@ impl Row for ConnectionReport {
             "user" => Key::optional(self.user.as_ref()),
             "connected_since" => Key::number(self.connected_since.0),
             "consumers" => Key::number(self.consumers),
-            _ => Key::Number(None),
+            _ => Key::Number(self.id.parse().ok()),
         }
     }
 
@@ -106,15 +107,24 @@ pub fn list_connections(call: &Call, slice: &mut Slice<'_>) -> Outcome {
     list(call, slice, json!({}), |_: &ConnectionReport| true)
 }
 
+pub fn show_connection(call: &Call, slice: &mut Slice<'_>) -> Outcome {
+    let id = find_connection(call, slice)?;
+    let report = ConnectionReport::describe(slice.broker, &call.operator, id.0);
+    task::show(report, Status::OK, slice)
+}
+
 pub fn close_connection(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    let id = call
-        .required("id")?
-        .parse()
-        .map_err(|_| invalid("a connection's id is a number"))?;
-    slice
-        .broker
-        .close_connection(&call.operator, ConnectionId(id), slice.now)?;
+    let id = find_connection(call, slice)?;
+    slice.broker.close_connection(id, slice.now);
     done()
+}
+
+fn find_connection(call: &Call, slice: &Slice<'_>) -> Result<ConnectionId, Response> {
+    let number = call.required("id")?.parse();
+    let number = number.map_err(|_| invalid("a connection's id is a number"))?;
+    Ok(slice
+        .broker
+        .administered_connection(&call.operator, number)?)
 }
 
 pub fn list_transactions(call: &Call, slice: &mut Slice<'_>) -> Outcome {

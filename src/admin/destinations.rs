@@ -113,7 +113,7 @@ pub fn fetch(call: &Call, slice: &mut Slice<'_>) -> Outcome {
 }
 
 /// The destination that the path and the parameter `name` stand for.
-pub fn address(call: &Call) -> Result<Address<&str>, Response> {
+pub fn address<'a>(call: &'a Call) -> Result<Address<&'a str>, Response> {
     Ok(Address {
         kind: kind(call),
         name: call.required("name")?,

@@ -76,6 +76,11 @@ pub trait Row: Report {
 
     /// What `search` looks in.
     fn texts(&self) -> impl Iterator<Item = &String>;
+
+    /// Whether its counts rule it out, in a listing whose sorts all need them.
+    fn is_left_out(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -129,8 +134,7 @@ impl<R: Row> Visitor<R> for Page<R> {
     }
 
     fn visit(&mut self, id: u64, report: R, now: Timestamp) {
-        // Its counts may rule it out after all.
-        if !self.wants(&report) {
+        if report.is_left_out() {
             return;
         }
         self.total += 1;

@@ -16,6 +16,7 @@ mod listing;
 mod messages;
 mod metrics;
 mod overview;
+pub mod rendering;
 mod routes;
 mod send;
 mod task;
@@ -29,12 +30,12 @@ pub use exchange::{Request, Response, Status};
 pub use routes::ROUTES;
 pub use task::{Answer, Task};
 
-use crate::broker::operator::{Budget, Job, Operator, Slice};
+use crate::broker::operator::{Budget, Operator, Slice};
 use crate::broker::{Broker, ConnectionId, Login, Refusal, RefusalKind};
 use crate::message::Timestamp;
 use call::Call;
 use latency::Histogram;
-use task::{Outcome, after};
+use task::Outcome;
 
 /// What all requests together may do in one turn: about a millisecond's work.
 const EFFORT: usize = 2048;
@@ -121,9 +122,11 @@ fn receive(
         return Ok(Answer::Ready(health(&slice.broker.problems())));
     }
     guard::check(request, slice.broker.config())?;
-    let call = Call::new(request, vitals);
+    let follow = |operator, slice: &mut Slice<'_>| {
+        routes::follow(&Call::new(request, operator, vitals), slice)
+    };
     if slice.broker.config().users.is_empty() {
-        return routes::follow(&call, slice);
+        return follow(Operator::default(), slice);
     }
     let (user, password) = guard::credentials(request)?;
     let login = Login {
@@ -133,34 +136,15 @@ fn receive(
         password: Some(password),
         ..Login::default()
     };
-    let begun = slice
-        .broker
-        .begin_operator_login(caller.connection, login, slice.now);
-    begun.map_err(failed_login)?;
-    after(
-        PasswordCheck(caller.connection),
-        slice,
-        move |outcome, slice| {
-            let operator = outcome.map_err(failed_login)?;
-            if !operator.administers_anything() {
-                let user = operator.user().unwrap_or_default();
-                return Err(Response::error(
-                    Status::FORBIDDEN,
-                    &format!("user {user:?} has no admin right"),
-                ));
-            }
-            routes::follow(&call.by(operator), slice)
-        },
-    )
-}
-
-struct PasswordCheck(ConnectionId);
-
-impl Job for PasswordCheck {
-    type Output = Result<Operator, Refusal>;
-
-    fn advance(&mut self, slice: &mut Slice<'_>) -> Option<Self::Output> {
-        slice.broker.operator_login(self.0)
+    let operator = (slice.broker).log_in_operator(caller.connection, login, slice.now);
+    match operator.map_err(failed_login)? {
+        None => Ok(Answer::NotYet),
+        Some(operator) if operator.administers_anything() => follow(operator, slice),
+        Some(operator) => {
+            let user = operator.user().unwrap_or_default();
+            let cause = format!("user {user:?} has no admin right");
+            Err(Response::error(Status::FORBIDDEN, &cause))
+        }
     }
 }
 

@@ -211,10 +211,14 @@ impl Row for Holder {
             .into_iter()
             .flatten()
     }
+
+    fn is_left_out(&self) -> bool {
+        self.messages == 0
+    }
 }
 
 pub fn holders(call: &Call, slice: &mut Slice<'_>) -> Outcome {
     let mut more = json!(Usage::of(slice.broker));
     more["segments"] = json!(slice.broker.store().state().placement.segments.len());
-    list(call, slice, more, |holder: &Holder| holder.messages > 0)
+    list(call, slice, more, |_: &Holder| true)
 }

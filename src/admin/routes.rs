@@ -76,6 +76,7 @@ pub static ROUTES: &[Route] = routes! {
     GET "/api/v1/subscribers" [LISTING, READING] clients::list_subscribers;
     GET "/api/v1/consumers" [LISTING, READING] clients::list_consumers;
     GET "/api/v1/connections" [LISTING] clients::list_connections;
+    GET "/api/v1/connection" [&["id"]] clients::show_connection;
     DELETE "/api/v1/connection" [&["id"]] clients::close_connection;
     GET "/api/v1/links" [LISTING] links::list;
     GET "/api/v1/transactions" [LISTING] clients::list_transactions;
@@ -90,7 +91,7 @@ pub fn follow(call: &Call, slice: &mut Slice<'_>) -> Outcome {
         return (route.handler)(call, slice);
     }
     let mut methods: Vec<_> = at_path().map(|route| route.method).collect();
-    match console::asset(&call.path) {
+    match console::asset(call.path) {
         Some(asset) if call.method == "GET" => return Ok(Answer::Ready(asset)),
         asset if asset.is_some() || call.path == "/healthz" => methods.push("GET"),
         _ if methods.is_empty() => {

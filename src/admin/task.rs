@@ -11,6 +11,9 @@ pub enum Answer {
     Ready(Response),
     /// To be resumed in the next turn.
     Later(Task),
+    /// Its password is being checked, after which the request is to be made again. Until then it
+    /// stays in its connection's buffer, where the limit on buffered bytes counts it.
+    NotYet,
 }
 
 pub type Task = Box<dyn FnOnce(&mut Slice<'_>) -> Outcome + Send>;

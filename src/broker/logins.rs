@@ -1,6 +1,7 @@
 //! From a request to connect to a connection: the password, then the client ID.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -17,6 +18,8 @@ const CLIENT_ID_GRACE: Duration = Duration::from_millis(500);
 const MAX_WAITING: usize = 4096;
 /// What one slice of a password hash takes from the budget.
 const HASH_SLICE_COST: usize = 256;
+const WARNING_PERIOD: Duration = Duration::from_secs(10);
+const WARNINGS_PER_PERIOD: usize = 50;
 
 struct Check {
     connection: ConnectionId,
@@ -40,6 +43,36 @@ pub struct Logins {
     claims: VecDeque<Claim>,
     /// The checks that are for an operator's request, each with its outcome once there is one.
     operators: BTreeMap<ConnectionId, Option<Result<Operator, Refusal>>>,
+    /// What operators know the connections by: each one's rank among all that have logged in.
+    numbers: BTreeMap<ConnectionId, u64>,
+    admitted: u64,
+    failures: Failures,
+}
+
+/// The failed logins of one period, of which only so many are logged.
+#[derive(Default)]
+struct Failures {
+    since: Timestamp,
+    count: usize,
+}
+
+impl Failures {
+    fn note(&mut self, login: &Login, now: Timestamp) {
+        if !(self.since..self.since.after(WARNING_PERIOD)).contains(&now) {
+            (self.since, self.count) = (now, 0);
+        }
+        self.count += 1;
+        if self.count <= WARNINGS_PER_PERIOD {
+            let user = login.user.as_deref().unwrap_or_default();
+            let user = &user[..user.floor_char_boundary(100)];
+            log::warn!(
+                "refused the login of user {user:?}{}",
+                from_peer(login.peer)
+            );
+        } else if self.count == WARNINGS_PER_PERIOD + 1 {
+            log::warn!("leaving out further warnings about logins for up to {WARNING_PERIOD:?}");
+        }
+    }
 }
 
 impl Logins {
@@ -49,7 +82,16 @@ impl Logins {
             .map_or(Timestamp::NEVER, |claim| claim.refuse_at)
     }
 
+    pub fn number_of(&self, connection: ConnectionId) -> Option<u64> {
+        self.numbers.get(&connection).copied()
+    }
+
+    pub fn with_number(&self, wanted: u64) -> Option<ConnectionId> {
+        (self.numbers.iter()).find_map(|(id, number)| (*number == wanted).then_some(*id))
+    }
+
     pub fn abandon(&mut self, connection: ConnectionId) {
+        self.numbers.remove(&connection);
         self.operators.remove(&connection);
         self.fresh.retain(|check| check.connection != connection);
         self.hashing.retain(|check| check.connection != connection);
@@ -95,26 +137,23 @@ impl Broker {
     }
 
     /// Checks the password of an operator's request, in turn with those of clients. The broker has
-    /// users. [`Self::operator_login`] tells the outcome.
-    pub fn begin_operator_login(
+    /// users. After a `None`, call again once [`Self::is_checking_operator`] is false.
+    pub fn log_in_operator(
         &mut self,
         connection: ConnectionId,
         login: Login,
         now: Timestamp,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Option<Operator>, Refusal> {
+        if let Some(outcome) = self.logins.operators.remove(&connection).flatten() {
+            return outcome.map(Some);
+        }
         let _pending = self.connect(connection, login, now)?;
         self.logins.operators.insert(connection, None);
-        Ok(())
+        Ok(None)
     }
 
-    /// `None` while the check is under way.
-    pub fn operator_login(
-        &mut self,
-        connection: ConnectionId,
-    ) -> Option<Result<Operator, Refusal>> {
-        let outcome = self.logins.operators.get_mut(&connection)?.take()?;
-        self.logins.operators.remove(&connection);
-        Some(outcome)
+    pub fn is_checking_operator(&self, connection: ConnectionId) -> bool {
+        matches!(self.logins.operators.get(&connection), Some(None))
     }
 
     pub(super) fn check_passwords(&mut self, budget: &mut Budget, now: Timestamp) {
@@ -139,17 +178,7 @@ impl Broker {
                     None => self.claim(connection, check.login, Some(account), now),
                 },
                 Some(Err(LoginFailed)) => {
-                    let user: String = check
-                        .login
-                        .user
-                        .unwrap_or_default()
-                        .chars()
-                        .take(100)
-                        .collect();
-                    log::warn!(
-                        "refused the login of user {user:?}{}",
-                        from_peer(check.login.peer)
-                    );
+                    self.logins.failures.note(&check.login, now);
                     Err(RefusalKind::Security.because(LoginFailed.to_string()))
                 }
                 None if is_fresh => check_count(hashing.len(), MAX_WAITING, "logins under way")
@@ -275,7 +304,6 @@ impl Broker {
             unrestricted: self.is_unrestricted(&login),
             login,
             identity,
-
             since: now,
             unconfirmed: Default::default(),
             consumers: Default::default(),
@@ -283,9 +311,11 @@ impl Broker {
             temporaries: Default::default(),
         };
         self.connections.add(id, connection);
+        self.logins.admitted += 1;
+        self.logins.numbers.insert(id, self.logins.admitted);
     }
 }
 
-fn from_peer(peer: Option<std::net::SocketAddr>) -> String {
+fn from_peer(peer: Option<SocketAddr>) -> String {
     peer.map(|peer| format!(" from {peer}")).unwrap_or_default()
 }

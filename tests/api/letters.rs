@@ -1,6 +1,6 @@
 //! Replaying dead letters.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::client::{assert_has, settle, start};
 use crate::support::stomp::Client;
@@ -56,7 +56,7 @@ fn a_letter_goes_back_to_the_durable_that_failed_it_and_to_no_other() {
 #[test]
 fn a_queue_gets_its_letter_back_and_one_without_a_home_stays() {
     let (broker, api) = start();
-    api.refuses(REPLAY, Value::Null, 404, "does not exist");
+    assert_has(&api.act(REPLAY), json!({ "replayed": 0, "skipped": 0 }));
     let mut client = Client::connect(broker.address, &[]);
     for destination in ["/topic/news", "/queue/work"] {
         client.subscribe(destination, &[("ack", "client-individual")]);

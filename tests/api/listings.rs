@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::client::{assert_has, settle, start, start_with, text};
+use crate::client::{assert_has, settle, start, start_with};
 use crate::support::stomp::Client;
 
 #[test]
@@ -79,20 +79,26 @@ fn consumers_are_listed_and_a_connection_can_be_closed() {
     );
     assert_has(
         &connection,
-        json!({ "protocol": "stomp", "client_id": "billing", "consumers": 1 }),
+        json!({ "id": "2", "protocol": "stomp", "client_id": "billing", "consumers": 1 }),
     );
     assert!(
         (overview["started_at"].as_u64()..=overview["now"].as_u64())
             .contains(&connection["connected_since"].as_u64())
     );
-    let close = format!("DELETE connection?id={}", text(&connection["id"]));
-    api.act(&close);
+    assert_eq!(api.get("connection?id=2"), connection);
+    assert_eq!(
+        api.column("consumers?connection=2", "/durable"),
+        json!(["billing"])
+    );
+    api.act("DELETE connection?id=2");
     assert_eq!(
         durable.expect("ERROR").header("message"),
         Some("an operator has closed the connection")
     );
     durable.expect_end();
-    api.refuses(&close, Value::Null, 404, "no connection");
+    for request in ["GET connection?id=2", "DELETE connection?id=2"] {
+        api.refuses(request, Value::Null, 404, "no connection");
+    }
     assert_eq!(api.column("durables", "/active"), json!([false]));
 }
 
@@ -110,6 +116,14 @@ fn the_store_shows_its_holders_largest_first() {
     assert_eq!(
         api.column("store?limit=3", "/kind"),
         json!(["retention", "durable", "queue", "schedule"])
+    );
+    assert_eq!(
+        api.column("store", "/name"),
+        json!(["orders", "few", "work", null])
+    );
+    assert_eq!(
+        api.column("store", "/destination"),
+        json!(["topic://orders", "topic://orders", "queue://work", null])
     );
     assert_eq!(api.column("store", "/messages"), json!([8, 5, 3, 1]));
     api.shows("store", json!({ "stored_messages": 12, "segments": 1 }));

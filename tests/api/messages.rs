@@ -79,6 +79,23 @@ fn a_large_message_is_cut_short_in_a_listing_and_whole_alone() {
 }
 
 #[test]
+fn a_large_map_is_turned_into_json_only_when_it_is_fetched_alone() {
+    let (_broker, api) = start();
+    let map = json!({ "key": "x".repeat(300_000) });
+    api.ok("POST queue/messages?name=work", json!({ "body": map }));
+    let listed = &api.get("queue/messages?name=work")["items"][0];
+    assert_has(
+        &listed["body"],
+        json!({ "content": null, "truncated": true }),
+    );
+    let whole = api.get(&format!(
+        "queue/message?name=work&ref={}",
+        text(&listed["ref"])
+    ));
+    assert_eq!(whole["body"]["content"], map.to_string());
+}
+
+#[test]
 fn a_backlog_is_browsed_in_delivery_order_across_topics_and_pages() {
     let (broker, api) = start_with("[topic.\"orders.>\"]\npriorities = true");
     let query = api.durable("orders.>", "billing", "");

@@ -74,6 +74,17 @@ fn with_users_all_but_the_health_check_needs_a_login() {
 }
 
 #[test]
+fn failed_logins_cannot_flood_the_log() {
+    let hash = hash_password_with_iterations(PASSWORD, 1);
+    let (broker, api) = start_with(&format!("[[user]]\nname = 'a'\npassword_hash = '{hash}'"));
+    for _ in 0..200 {
+        assert_eq!(log_in(&api, "a", "wrong").raw("GET", "/", "").code, 401);
+    }
+    assert_contains(&broker.log(), "leaving out further warnings about logins");
+    assert!((50..200).contains(&broker.log().matches("refused the login").count()));
+}
+
+#[test]
 fn a_user_sees_and_changes_only_what_they_administer() {
     let (broker, api) = start_with_users();
     let (root, shop) = (
@@ -131,6 +142,7 @@ fn a_user_sees_and_changes_only_what_they_administer() {
             json!({ "name": "wide", "topic": "shop.a,vault" }),
         ),
         ("POST topic/messages?name=shop.orders", json!({})),
+        (&format!("GET connection?id={connection}"), Value::Null),
         (&format!("DELETE connection?id={connection}"), Value::Null),
         ("POST transaction/commit?xid=1:00:00", Value::Null),
     ] {

@@ -1,16 +1,19 @@
 //! What shows only turn by turn: that long work is sliced, what it writes, and when it is flushed.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use restante::admin::Desk;
-use restante::broker::ConnectionId;
-use restante::message::{Address, Message, MessageId};
+use restante::auth::hash_password_with_iterations;
+use restante::broker::{Broker, ConnectionId};
+use restante::config::Config;
+use restante::message::{Address, Message, MessageId, Timestamp};
 use restante::protocol::http::{HttpSession, Step};
 use restante::protocol::{Context, Output};
 use serde_json::{Value, json};
 
 use crate::client::assert_has;
-use crate::scenario::{Story, durable_spec, text};
+use crate::scenario::{START, Story, durable_spec, text};
 use crate::trace::fates;
 
 struct Served {
@@ -22,6 +25,16 @@ struct Served {
 impl Served {
     fn json(&self) -> Value {
         serde_json::from_str(&self.body).unwrap()
+    }
+}
+
+fn context<'a>(broker: &'a mut Broker, output: &'a mut Output, now: Timestamp) -> Context<'a> {
+    Context {
+        now,
+        broker,
+        output,
+        connection: ConnectionId(u64::MAX - 1),
+        peer: ([127, 0, 0, 1], 0).into(),
     }
 }
 
@@ -45,13 +58,8 @@ fn serve_while(
         Output::default(),
     );
     for turns in 1..100_000 {
-        let mut context = Context {
-            now: story.now,
-            broker: &mut story.broker,
-            output: &mut output,
-            connection: ConnectionId(u64::MAX - 1),
-            peer: ([127, 0, 0, 1], 0).into(),
-        };
+        let now = story.now;
+        let mut context = context(&mut story.broker, &mut output, now);
         if session
             .receive(request.as_bytes(), &mut desk, &mut context)
             .1
@@ -151,6 +159,92 @@ fn many_durables_are_listed_measured_and_deleted_in_slices() {
         &serve(&mut story, "GET /api/v1/overview", "").json(),
         json!({ "durables": 0, "topics": 0 }),
     );
+}
+
+/// Durables `0`, `1` and so on, of the client ID `c` and the topic `orders`.
+fn add_durables(story: &mut Story, names: Range<usize>) {
+    for name in names {
+        let new = json!({ "client_id": "c", "name": name.to_string(), "topic": "orders" });
+        serve(story, "POST /api/v1/durables", &new.to_string());
+    }
+}
+
+const SEND: &str = "POST /api/v1/topic/messages?name=orders";
+
+#[test]
+fn a_purge_measures_a_backlog_once_for_all_that_are_owed_it() {
+    let mut story = Story::new("");
+    for name in 0..600 {
+        add_durables(&mut story, name..name + 1);
+        let new = json!({ "count": 7, "body": "x".repeat(name % 50) });
+        serve(&mut story, SEND, &new.to_string());
+    }
+    let purge = serve_while(
+        &mut story,
+        "POST /api/v1/topic/purge?name=orders",
+        "",
+        |story| story.publish("orders", &["later"]),
+    );
+    assert_eq!(purge.json(), json!({ "purged": 7 * 600 * 601 / 2 }));
+    assert!((3..20).contains(&purge.turns), "{} turns", purge.turns);
+    let left = serve(&mut story, "GET /api/v1/topic/messages?name=orders", "").json();
+    let sizes = left["items"].as_array().unwrap().iter();
+    let bytes: u64 = sizes.map(|item| item["size"].as_u64().unwrap()).sum();
+    let durables = serve(&mut story, "GET /api/v1/durables?limit=600", "").json();
+    for durable in durables["items"].as_array().unwrap() {
+        assert_has(
+            durable,
+            json!({ "pending": purge.turns - 1, "pending_bytes": bytes }),
+        );
+    }
+}
+
+#[test]
+fn browsing_a_topic_asks_its_many_subscribers_in_slices_and_not_for_every_message() {
+    let mut story = Story::new("[topic.orders]\nretain_for = '1hour'");
+    serve(&mut story, SEND, "");
+    add_durables(&mut story, 0..5000);
+    serve(&mut story, SEND, r#"{"count":100}"#);
+    for name in 0..4999 {
+        let purge = format!("POST /api/v1/durable/purge?client_id=c&name={name}");
+        serve(&mut story, &purge, "");
+    }
+    let browse = "GET /api/v1/topic/messages?name=orders";
+    let page = serve(&mut story, browse, "");
+    let (first, second) = (&page.json()["items"][0], &page.json()["items"][1]);
+    assert_eq!([&first["state"], &second["state"]], ["retained", "pending"]);
+    assert!(page.turns < 10, "{} turns", page.turns);
+    let none = serve(&mut story, &format!("{browse}&selector=n=1"), "");
+    assert_eq!(none.turns, 1);
+    let reference = first["ref"].as_str().unwrap();
+    let fetch = format!("GET /api/v1/topic/message?name=orders&ref={reference}");
+    let alone = serve(&mut story, &fetch, "");
+    assert!(alone.turns > 2 && alone.json() == *first);
+}
+
+#[test]
+fn a_request_stays_in_its_connections_buffer_until_it_has_logged_in() {
+    let hash = hash_password_with_iterations("p", 5000);
+    let config =
+        format!("memory = true\n[[user]]\nname = 'u'\npassword_hash = '{hash}'\nadmin = '>'");
+    let mut broker = Broker::open(&Config::parse(&config).unwrap(), START).unwrap();
+    let request = b"GET /api/v1/topics HTTP/1.1\r\nAuthorization: Basic dTpw\r\n\r\n";
+    let (mut desk, mut session, mut output) =
+        (Desk::new(START), HttpSession::default(), Output::default());
+    let steps = (0..100).map(|_| {
+        broker.upkeep(START).unwrap();
+        session.receive(
+            request,
+            &mut desk,
+            &mut context(&mut broker, &mut output, START),
+        )
+    });
+    let (turn, last) = (steps
+        .enumerate()
+        .find(|(_, step)| *step != (0, Step::Working)))
+    .unwrap();
+    assert_eq!(last, (request.len(), Step::Responded));
+    assert!(turn > 2 && output.bytes.starts_with(b"HTTP/1.1 200"));
 }
 
 #[test]

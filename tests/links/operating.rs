@@ -77,6 +77,11 @@ fn a_link_shows_its_state_backlog_and_last_error() {
     assert_eq!(wait_for_link(&first, "up", 0)["sent"], 2);
     assert_eq!(wait_for_link(&second, "up", 0)["received"], 2);
     assert_contains(&get(&first, "/metrics"), &series("up", 1));
+    let own = &items(&first, "/api/v1/connections?sort=protocol")[0];
+    assert_eq!(
+        [&own["protocol"], &own["consumers"]],
+        [&json!("link"), &json!(0)]
+    );
 }
 
 #[test]

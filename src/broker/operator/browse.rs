@@ -2,56 +2,19 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::fmt;
-use std::str::FromStr;
+use std::task::Poll;
 
 use serde::{Deserialize, Serialize};
 
-use super::Slice;
 use super::backlog::Ends;
+use super::standing::Search;
+use super::{MessageRef, Shown, Slice, Source};
 use crate::broker::{Broker, Refusal, RefusalKind};
-use crate::message::{Address, Message, Timestamp};
 use crate::selector::Selector;
-use crate::store::{CursorId, DestinationId, LaneId, Seq, Stamp, Stored, SubscriptionId};
+use crate::store::{CursorId, LaneId, Seq, Stamp, Stored};
 
 /// What finding a lane's place by halving takes from a budget.
 const SEARCH_COST: usize = 16;
-
-#[derive(Clone, Copy)]
-pub enum Source {
-    /// Whatever any of its subscriptions is owed, retention included.
-    Destination(DestinationId),
-    Durable(SubscriptionId),
-}
-
-/// Names a stored message for good.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct MessageRef {
-    pub(super) lane: LaneId,
-    pub(super) seq: Seq,
-}
-
-impl fmt::Display for MessageRef {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}-{}", self.lane.0, self.seq.0)
-    }
-}
-
-impl FromStr for MessageRef {
-    type Err = Refusal;
-
-    fn from_str(text: &str) -> Result<Self, Refusal> {
-        let parsed = text.split_once('-').and_then(|(lane, seq)| {
-            Some(Self {
-                lane: LaneId(lane.parse().ok()?),
-                seq: Seq(seq.parse().ok()?),
-            })
-        });
-        parsed.ok_or_else(|| {
-            RefusalKind::Invalid.because(format!("{text:?} is not the ref of a message"))
-        })
-    }
-}
 
 /// A message's rank in delivery order: by priority, then as stored.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -63,61 +26,29 @@ impl Bookmark {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Standing {
-    Pending,
-    InFlight,
-    Retained,
-}
-
-/// A message that has just been loaded. It is valid until anything else is read from the store.
-pub struct Shown {
-    pub(super) stored: Stored,
-    pub standing: Standing,
-    pub redeliveries: u32,
-}
-
 impl Shown {
-    pub fn reference(&self) -> MessageRef {
-        MessageRef {
-            lane: self.stored.lane,
-            seq: self.stored.entry.seq,
-        }
-    }
-
     pub fn bookmark(&self) -> Bookmark {
         Bookmark::of(&self.stored)
     }
+}
 
-    pub fn stored_at(&self) -> Timestamp {
-        self.stored.entry.stamp.time()
-    }
-
-    pub fn size(&self) -> u32 {
-        self.stored.entry.size
-    }
-
-    /// The message, and the destination that its consumer would see.
-    pub fn read<'a>(&self, broker: &'a Broker) -> Option<(Message<'a>, Address<&'a str>)> {
-        let message = broker.store.message(&self.stored)?;
-        let home = broker.destinations.get(self.stored.lane.destination());
-        Some((
-            message,
-            home.map(|home| home.address.borrowed())
-                .or(message.bound_for)?,
-        ))
-    }
+/// Which of a backlog's messages to look at.
+pub enum Scope {
+    /// Those stored when the browsing begins, or those of them after a bookmark.
+    All(Option<Bookmark>),
+    /// These, in this order.
+    Chosen(Vec<MessageRef>),
 }
 
 pub enum Step {
     Message(Shown),
+    /// It is not in the backlog, or no longer.
+    Absent(MessageRef),
     /// The budget is spent.
     Paused,
     End,
 }
 
-/// Goes through what was stored when it began.
 pub struct Browse {
     source: Source,
     selector: Option<Selector>,
@@ -127,6 +58,9 @@ pub struct Browse {
     unopened: Ends,
     /// Each other lane's next message, and its end.
     heads: BinaryHeap<Reverse<(Bookmark, MessageRef, Seq)>>,
+    /// What comes before any of those. The next is last.
+    chosen: Vec<MessageRef>,
+    search: Search,
 }
 
 impl Browse {
@@ -135,20 +69,29 @@ impl Browse {
         broker: &Broker,
         source: Source,
         selector: Option<&str>,
-        after: Option<Bookmark>,
+        scope: Scope,
     ) -> Result<Self, Refusal> {
         let parsed = selector.map(|text| Selector::parse(text, true)).transpose();
+        let (after, unopened, mut chosen) = match (scope, source) {
+            (Scope::Chosen(chosen), _) => (None, Vec::new(), chosen),
+            (Scope::All(after), Source::Destination(id)) => {
+                (after, broker.ends_of_destination(id), Vec::new())
+            }
+            (Scope::All(after), Source::Durable(id)) => {
+                (after, broker.ends_of_subscription(id), Vec::new())
+            }
+        };
+        chosen.reverse();
         Ok(Self {
             source,
             selector: parsed
                 .map_err(|error| RefusalKind::InvalidSelector.because(error.to_string()))?,
             selector_cost: selector.map_or(0, |text| text.len() / 64),
             after,
-            unopened: match source {
-                Source::Destination(id) => broker.ends_of_destination(id),
-                Source::Durable(id) => broker.ends_of_subscription(id),
-            },
+            unopened,
             heads: BinaryHeap::new(),
+            chosen,
+            search: Search::default(),
         })
     }
 
@@ -160,25 +103,41 @@ impl Browse {
                 self.queue(slice.broker, lane, from, end);
                 continue;
             }
-            let Some(Reverse((_, head, end))) = self.heads.pop() else {
+            let Some(next) = self.chosen.pop().or_else(|| self.pop_head(slice.broker)) else {
                 return Step::End;
             };
-            slice.budget.spend(1 + self.selector_cost);
-            self.queue(slice.broker, head.lane, head.seq.next(), end);
-            if let Some(shown) = slice.show(self.source, head)
-                && self.selects(slice.broker, &shown)
-            {
-                return Step::Message(shown);
+            slice.budget.spend(2 + self.selector_cost);
+            let is_read = self.source.reads(next.lane, slice.broker);
+            let loaded = is_read.then(|| slice.broker.store.fetch(next.lane, next.seq));
+            let Some(loaded) = loaded.flatten() else {
+                return Step::Absent(next);
+            };
+            let found = (self.selects(slice.broker, &loaded))
+                .then(|| self.search.advance(self.source, loaded, slice));
+            slice.budget.spend_on(&loaded);
+            match found {
+                None => {}
+                Some(Poll::Pending) => self.chosen.push(next),
+                Some(Poll::Ready(shown)) => return shown.map_or(Step::Absent(next), Step::Message),
             }
         }
         Step::Paused
     }
 
-    pub(super) fn selects(&self, broker: &Broker, shown: &Shown) -> bool {
+    /// On a topic, as in its subscriptions' own selectors, a message counts as never delivered.
+    fn selects(&self, broker: &Broker, loaded: &Stored) -> bool {
         self.selector.as_ref().is_none_or(|selector| {
-            let message = broker.store.message(&shown.stored);
-            message.is_some_and(|message| selector.matches(&message, shown.redeliveries))
+            let only = self.source.only_cursor(loaded.lane, broker);
+            let redeliveries = only.map_or(0, |(_, cursor)| cursor.deliveries(loaded.entry.seq));
+            let message = broker.store.message(loaded);
+            message.is_some_and(|message| selector.matches(&message, redeliveries))
         })
+    }
+
+    fn pop_head(&mut self, broker: &mut Broker) -> Option<MessageRef> {
+        let Reverse((_, head, end)) = self.heads.pop()?;
+        self.queue(broker, head.lane, head.seq.next(), end);
+        Some(head)
     }
 
     /// Where in the lane the messages after the bookmark start.
@@ -227,60 +186,5 @@ impl Browse {
             }
             from = seq.next();
         }
-    }
-}
-
-impl Slice<'_> {
-    /// Loads the message, if it is in the source's backlog.
-    pub fn show(&mut self, source: Source, MessageRef { lane, seq }: MessageRef) -> Option<Shown> {
-        let (first, most) = match source {
-            Source::Destination(id) if id == lane.destination() => (SubscriptionId(0), usize::MAX),
-            Source::Durable(subscription) => {
-                self.broker
-                    .store
-                    .state()
-                    .cursors
-                    .get(&CursorId { lane, subscription })?;
-                (subscription, 1)
-            }
-            Source::Destination(_) => return None,
-        };
-        let stored = self.broker.store.fetch(lane, seq)?;
-        self.budget.spend_on(&stored);
-        let (broker, state) = (&*self.broker, self.broker.store.state());
-        let (row, message) = (state.lanes.get(&lane)?, broker.store.message(&stored)?);
-        let mut retained = None;
-        for (id, cursor) in state.cursors_in(lane, first).take(most) {
-            self.budget.spend(1);
-            let is_wanted =
-                || cursor.scanned > seq || broker.filter_admits(id.subscription, &message);
-            let shown = |standing| {
-                Some(Shown {
-                    stored,
-                    standing,
-                    redeliveries: cursor.deliveries(seq),
-                })
-            };
-            if cursor.out.contains(seq) {
-                return shown(Standing::InFlight);
-            } else if cursor.is_owed(row, seq) && stored.entry.due > self.now && is_wanted() {
-                if cursor.is_subscriber {
-                    return shown(Standing::Pending);
-                }
-                retained = shown(Standing::Retained);
-            }
-        }
-        retained
-    }
-}
-
-impl Broker {
-    /// A replayed dead letter has passed its subscription's filter before.
-    pub(super) fn filter_admits(&self, id: SubscriptionId, message: &Message<'_>) -> bool {
-        message.bound_for.is_some()
-            || self
-                .filters
-                .get(&id)
-                .is_none_or(|filter| filter.admits(message))
     }
 }

@@ -189,18 +189,8 @@ impl Broker {
         Ok(id.to_string())
     }
 
-    pub fn close_connection(
-        &mut self,
-        operator: &Operator,
-        id: ConnectionId,
-        now: Timestamp,
-    ) -> Result<(), Denial> {
-        operator.require_administrator()?;
-        if self.connections.get(id).is_none() {
-            return Err(Denial::Missing(format!("there is no connection {}", id.0)));
-        }
+    pub fn close_connection(&mut self, id: ConnectionId, now: Timestamp) {
         self.evict(id, "an operator has closed the connection", now);
-        Ok(())
     }
 
     /// `xid` is written as in a report.

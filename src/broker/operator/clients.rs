@@ -4,11 +4,12 @@ use serde::Serialize;
 
 use super::backlog::Counting;
 use super::{Operator, Report, Slice};
+use crate::broker::consume::Consumer;
 use crate::broker::{Broker, ConnectionId, ConsumerId};
 use crate::message::{AddressKind, Timestamp};
 use crate::store::SubscriptionId;
 
-/// Ids are text, because they outgrow the whole numbers of JavaScript.
+/// Ids are text, because a consumer's outgrows the whole numbers of JavaScript.
 #[derive(Serialize)]
 pub struct ConnectionReport {
     pub id: String,
@@ -32,14 +33,18 @@ impl Report for ConnectionReport {
 
     fn describe(broker: &Broker, operator: &Operator, id: u64) -> Option<Self> {
         let connection = broker.connections.get(ConnectionId(id))?;
+        let number = broker.logins.number_of(ConnectionId(id))?;
+        // A link attaches to its forwarder before anything else.
+        let consumers = connection.consumers.iter();
+        let consumers = consumers.skip_while(|id| listed_consumer(broker, **id).is_none());
         operator.is_administrator().then(|| Self {
-            id: id.to_string(),
+            id: number.to_string(),
             protocol: connection.login.protocol,
             peer: connection.login.peer.map(|peer| peer.to_string()),
             client_id: connection.login.client_id.clone(),
             user: connection.login.user.clone(),
             connected_since: connection.since,
-            consumers: connection.consumers.len(),
+            consumers: consumers.count(),
         })
     }
 }
@@ -85,9 +90,8 @@ impl Report for ConsumerReport {
     }
 
     fn describe(broker: &Broker, operator: &Operator, id: u64) -> Option<Self> {
-        // A forwarder's consumer has no one destination. It shows as its link.
-        let consumer = (broker.consumers.get(ConsumerId(id)))
-            .filter(|it| !(it.forwards && it.is_durable()))?;
+        let consumer = listed_consumer(broker, ConsumerId(id))?;
+        let connection = broker.logins.number_of(consumer.connection)?;
         let (spec, login) = (
             &consumer.spec,
             &broker.connections.get(consumer.connection)?.login,
@@ -96,7 +100,7 @@ impl Report for ConsumerReport {
         operator.administers(spec.address.borrowed()).then(|| Self {
             transient: consumer.subscription.filter(|_| !consumer.is_durable()),
             id: id.to_string(),
-            connection: consumer.connection.0.to_string(),
+            connection: connection.to_string(),
             protocol: login.protocol,
             client_id: login.client_id.clone(),
             user: login.user.clone(),
@@ -132,4 +136,9 @@ impl Report for ConsumerReport {
         self.enqueued += waiting;
         true
     }
+}
+
+/// A forwarder's consumer has no one destination. It shows as its link.
+fn listed_consumer(broker: &Broker, id: ConsumerId) -> Option<&Consumer> {
+    (broker.consumers.get(id)).filter(|consumer| !(consumer.forwards && consumer.is_durable()))
 }

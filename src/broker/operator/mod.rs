@@ -9,6 +9,7 @@ mod destinations;
 mod links;
 mod purge;
 mod replay;
+mod standing;
 mod subscriptions;
 mod survey;
 mod trace;
@@ -16,13 +17,14 @@ mod trace;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use browse::{Bookmark, Browse, MessageRef, Shown, Source, Step};
+pub use browse::{Bookmark, Browse, Scope, Step};
 pub use changes::{Decision, NewDurable, Rewinding};
 pub use clients::{ConnectionReport, ConsumerReport};
 pub use destinations::DestinationReport;
 pub use links::LinkReport;
 pub use purge::{Deletion, Purge};
 pub use replay::{Replay, Replayed};
+pub use standing::{MessageRef, Shown, Source};
 pub use subscriptions::{DurableReport, Holder, Party, TransactionReport};
 pub use survey::{Counts, Depth, Report, Survey, Visitor};
 pub use trace::{Trace, Tracing};
@@ -30,7 +32,7 @@ pub use trace::{Trace, Tracing};
 use super::connections::Identity;
 use super::destinations::virtual_topic_of;
 pub use super::upkeep::Budget;
-use super::{Broker, Refusal, RefusalKind};
+use super::{Broker, ConnectionId, Refusal, RefusalKind};
 use crate::auth::{Account, Right};
 use crate::message::{Address, Timestamp};
 use crate::store::catalog::DurableName;
@@ -161,6 +163,17 @@ impl Broker {
             .ok_or_else(|| {
                 Denial::Missing(format!("there is no durable subscription {}", named(false)))
             })
+    }
+
+    /// Likewise for a connection, by the number in its report.
+    pub fn administered_connection(
+        &self,
+        operator: &Operator,
+        number: u64,
+    ) -> Result<ConnectionId, Denial> {
+        operator.require_administrator()?;
+        let found = self.logins.with_number(number);
+        found.ok_or_else(|| Denial::Missing(format!("there is no connection {number}")))
     }
 
     /// Call before answering a change. If true, the answer is held for the flush.

@@ -1,12 +1,17 @@
 //! Discarding a backlog, and deleting a destination with however many durables.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
+
 use super::backlog::Ends;
 use super::{Denial, Job, Slice};
 use crate::broker::Broker;
-use crate::store::{Cause, Change, CursorId, DestinationId, Extent, Seq, SubscriptionId};
+use crate::store::{Cause, Change, CursorId, DestinationId, Extent, LaneId, Seq, SubscriptionId};
 
 /// What removing a subscription takes from a budget.
 const REMOVAL_COST: usize = 16;
+/// The messages between two marks of a [`Ruler`].
+const SPACING: u64 = 32;
 
 /// Settles what waited when it began, and gives the number of messages, summed over subscribers.
 /// What is in flight stays with its consumer.
@@ -17,6 +22,7 @@ pub struct Purge {
     only: Option<SubscriptionId>,
     /// Where the work in the lane at hand goes on.
     at: (SubscriptionId, Seq),
+    ruler: Ruler,
     purged: u64,
 }
 
@@ -34,13 +40,14 @@ impl Purge {
             lanes,
             only,
             at: (only.unwrap_or_default(), Seq(0)),
+            ruler: Ruler::default(),
             purged: 0,
         }
     }
 
-    /// The next stretch that waits below `end`, as far as the budget can measure it.
-    fn next_extent(&self, id: CursorId, end: Seq, slice: &mut Slice<'_>) -> Option<Extent> {
-        let (cursor, lane) = slice.broker.store.state().cursor(id)?;
+    /// The next stretch that waits below `end`.
+    fn next_stretch(&self, id: CursorId, end: Seq, broker: &Broker) -> Option<Range<Seq>> {
+        let (cursor, lane) = broker.store.state().cursor(id)?;
         let from = if id.subscription == self.at.0 {
             self.at.1
         } else {
@@ -51,22 +58,45 @@ impl Purge {
             .filter(|first| *first < end)?;
         let obstacles =
             [&cursor.settled, &cursor.out, &lane.gone].map(|set| set.next_present(first));
-        let end = obstacles.into_iter().flatten().fold(end, Seq::min);
-        let tally = cursor.pending(lane);
-        if tally.messages == end.0 - first.0 {
-            return Some(Extent { first, tally });
-        }
-        let mut extent = Extent::new(first..first, 0);
-        while extent.seqs().end < end && (extent.tally.messages == 0 || !slice.budget.is_spent()) {
-            slice.budget.spend(1);
-            // One that turns out lost has left the lane, and ends the stretch.
-            let Some(stored) = slice.broker.store.locate(id.lane, extent.seqs().end) else {
-                break;
-            };
-            extent.tally += stored.entry.extent().tally;
-        }
-        Some(extent)
+        Some(first..obstacles.into_iter().flatten().fold(end, Seq::min))
     }
+}
+
+/// Sizes stretches of one lane. Subscriptions tend to be owed stretches that end alike, so it
+/// remembers, for each end, the bytes back to every [`SPACING`]th message before it.
+#[derive(Default)]
+struct Ruler(BTreeMap<Seq, Vec<u64>>);
+
+impl Ruler {
+    /// All of `seqs` wait at the cursor. `None` if the budget ran out, or one has turned out lost.
+    fn measure(&mut self, id: CursorId, seqs: Range<Seq>, slice: &mut Slice<'_>) -> Option<Extent> {
+        let (cursor, lane) = slice.broker.store.state().cursor(id)?;
+        let (pending, length) = (cursor.pending(lane), seqs.end.0 - seqs.start.0);
+        if pending.messages == length {
+            return Some(Extent::new(seqs, pending.bytes));
+        }
+        let (steps, mut marked) = ((length / SPACING) as usize, 0);
+        let mark = |steps: usize| seqs.end.0 - steps as u64 * SPACING;
+        if steps > 0 {
+            let marks = self.0.entry(seqs.end).or_insert_with(|| vec![0]);
+            for step in marks.len()..=steps {
+                (!slice.budget.is_spent()).then_some(())?;
+                marks.push(marks[step - 1] + bytes_of(id.lane, mark(step)..mark(step - 1), slice)?);
+            }
+            marked = marks[steps];
+        }
+        let rest = bytes_of(id.lane, seqs.start.0..mark(steps), slice)?;
+        Some(Extent::new(seqs, marked + rest))
+    }
+}
+
+fn bytes_of(lane: LaneId, seqs: Range<u64>, slice: &mut Slice<'_>) -> Option<u64> {
+    let size = |seq| {
+        slice.budget.spend(1);
+        let stored = slice.broker.store.locate(lane, Seq(seq))?;
+        Some(u64::from(stored.entry.size))
+    };
+    seqs.map(size).sum()
 }
 
 impl Job for Purge {
@@ -85,6 +115,7 @@ impl Job for Purge {
                 next.filter(|(id, _)| self.only.is_none_or(|only| only == id.subscription))
             else {
                 self.lanes.pop();
+                self.ruler = Ruler::default();
                 self.at = (self.only.unwrap_or_default(), Seq(0));
                 continue;
             };
@@ -93,23 +124,18 @@ impl Job for Purge {
                 return None;
             }
             slice.budget.spend(4);
-            let Some(extent) = self.next_extent(id, end, slice) else {
+            let Some(seqs) = self.next_stretch(id, end, slice.broker) else {
                 self.at = (SubscriptionId(id.subscription.0 + 1), Seq(0));
                 continue;
             };
-            if extent.tally.messages > 0 {
-                slice
-                    .broker
-                    .store
-                    .move_cursor(id, Change::Settled(Cause::Purged), extent);
-                slice.broker.notice_loss(id.subscription);
-                self.purged += if is_subscriber {
-                    extent.tally.messages
-                } else {
-                    0
-                };
+            let extent = self.ruler.measure(id, seqs, slice)?;
+            let purged = Change::Settled(Cause::Purged);
+            slice.broker.store.move_cursor(id, purged, extent);
+            slice.broker.notice_loss(id.subscription);
+            if is_subscriber {
+                self.purged += extent.tally.messages;
             }
-            self.at = (id.subscription, extent.seqs().end.max(extent.first.next()));
+            self.at = (id.subscription, extent.seqs().end);
         }
         Some(self.purged)
     }

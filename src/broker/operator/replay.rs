@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::browse::Standing;
-use super::{Browse, Denial, Job, MessageRef, Operator, Shown, Slice, Source, Step};
+use super::standing::Standing;
+use super::{Browse, Denial, Job, Operator, Scope, Shown, Slice, Source, Step};
 use crate::broker::dead_letters::{
     CAUSE_PROPERTY, CLIENT_ID_PROPERTY, EXPIRATION_PROPERTY, QUEUE, SUBSCRIPTION_PROPERTY,
     UNRESTRICTED_PROPERTY,
@@ -35,10 +35,9 @@ pub struct Replayed {
 
 pub struct Replay {
     operator: Operator,
-    queue: DestinationId,
     browse: Browse,
-    /// If given, these take the place of the whole queue. The next one is last.
-    chosen: Option<Vec<MessageRef>>,
+    /// A letter that was asked for by name is missed if it is not there.
+    is_by_name: bool,
     outcome: Replayed,
 }
 
@@ -48,42 +47,24 @@ enum Recipient {
 }
 
 impl Replay {
+    /// `None` if there has never been a dead letter.
     pub fn new(
         broker: &Broker,
         operator: &Operator,
-        mut chosen: Option<Vec<MessageRef>>,
+        scope: Scope,
         selector: Option<&str>,
-    ) -> Result<Self, Denial> {
-        let queue = broker.administered_destination(operator, Address::queue(QUEUE))?;
-        if let Some(chosen) = &mut chosen {
-            chosen.reverse();
-        }
-        Ok(Self {
+    ) -> Result<Option<Self>, Denial> {
+        let address = Address::queue(QUEUE);
+        operator.require(address)?;
+        let Some(queue) = broker.destinations.find(address) else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
             operator: operator.clone(),
-            queue,
-            browse: Browse::new(broker, Source::Destination(queue), selector, None)?,
-            chosen,
+            is_by_name: matches!(scope, Scope::Chosen(_)),
+            browse: Browse::new(broker, Source::Destination(queue), selector, scope)?,
             outcome: Replayed::default(),
-        })
-    }
-
-    fn step(&mut self, slice: &mut Slice<'_>) -> Step {
-        while !slice.budget.is_spent() {
-            let reference = match self.chosen.as_mut().map(Vec::pop) {
-                None => return self.browse.step(slice),
-                Some(None) => return Step::End,
-                Some(Some(reference)) => reference,
-            };
-            slice.budget.spend(1);
-            match slice.show(Source::Destination(self.queue), reference) {
-                Some(shown) if self.browse.selects(slice.broker, &shown) => {
-                    return Step::Message(shown);
-                }
-                Some(_) => {}
-                None => self.skip(format!("{QUEUE} holds no letter {reference}")),
-            }
-        }
-        Step::Paused
+        }))
     }
 
     fn skip(&mut self, reason: String) {
@@ -97,8 +78,14 @@ impl Job for Replay {
 
     fn advance(&mut self, slice: &mut Slice<'_>) -> Option<Replayed> {
         loop {
-            let letter = match self.step(slice) {
+            let letter = match self.browse.step(slice) {
                 Step::Message(letter) => letter,
+                Step::Absent(letter) => {
+                    if self.is_by_name {
+                        self.skip(format!("{QUEUE} holds no letter {letter}"));
+                    }
+                    continue;
+                }
                 Step::Paused => return None,
                 Step::End => return Some(std::mem::take(&mut self.outcome)),
             };

@@ -190,7 +190,7 @@ impl Broker {
                 )
             }
             Subscription::Queue => (party("queue", home().map(|queue| queue.name)), home()),
-            Subscription::Retention => (party("retention", None), home()),
+            Subscription::Retention => (party("retention", home().map(|topic| topic.name)), home()),
             Subscription::Schedule => (party("schedule", None), None),
             Subscription::Forwarder(forwarder) => {
                 (party("link", Some(forwarder.link.clone())), None)
@@ -231,16 +231,14 @@ impl Report for Holder {
 
     fn describe(broker: &Broker, operator: &Operator, id: u64) -> Option<Self> {
         let id = SubscriptionId(id);
-        let unscanned =
-            Some(broker.store.state().pending(id)).filter(|pending| pending.messages > 0)?;
         let (party, address) = broker.party(operator, id)?;
         Some(Self {
             id,
             party,
-            destination: address.map(|address| address.name),
+            destination: address.map(|address| address.to_string()),
             active: broker.consumers.is_read(id),
-            messages: unscanned.messages,
-            bytes: unscanned.bytes,
+            messages: 0,
+            bytes: 0,
             oldest_age_ms: None,
         })
     }

@@ -35,6 +35,9 @@ impl HttpSession {
             let answer = desk.resume(task, context.broker, context.now);
             return (0, self.pursue(answer, framing, context));
         }
+        if context.broker.is_checking_operator(context.connection) {
+            return (0, Step::Working);
+        }
         match codec::decode(input) {
             Ok(Decoded::Incomplete) => (0, Step::NeedsInput),
             Ok(Decoded::AwaitsConsent) => {
@@ -52,7 +55,12 @@ impl HttpSession {
                     peer: context.peer,
                 };
                 let answer = desk.answer(&request, caller, context.broker, context.now);
-                (length, self.pursue(answer, framing, context))
+                let taken = if let Answer::NotYet = answer {
+                    0
+                } else {
+                    length
+                };
+                (taken, self.pursue(answer, framing, context))
             }
             Err(refusal) => {
                 refuse(&refusal, context.output);
@@ -64,6 +72,7 @@ impl HttpSession {
     fn pursue(&mut self, answer: Answer, framing: Framing, context: &mut Context<'_>) -> Step {
         let response = match answer {
             Answer::Ready(response) => response,
+            Answer::NotYet => return Step::Working,
             Answer::Later(task) => {
                 self.task = Some((task, framing));
                 return Step::Working;

@@ -54,6 +54,6 @@ export function claimantLink(claimant) {
   if (kind === "queue" && name) return destinationLink(kind, name);
   if (kind === "transaction") return link(clipped(name), "transactions", { search: name });
   if (kind === "link") return link(clipped(name), "links", {});
-  if (kind === "retention" && destination) return destinationLink("topic", destination);
+  if (kind === "retention" && name) return destinationLink("topic", name);
   return clipped(name ?? client_id ?? destination ?? kind);
 }
