@@ -1,13 +1,13 @@
 //! `restante-tools dump`.
 
+use std::collections::BTreeSet;
 use std::io::{BufWriter, Write};
 use std::time::UNIX_EPOCH;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use getopts::{Matches, Options};
+use restante::admin::rendering::{Detail, message_json};
 use restante::cli::{Command, Failure, parse_option};
-use restante::message::body::Content;
-use restante::message::{Address, Message, Timestamp, Value};
+use restante::message::{Address, Message, Timestamp};
 use restante::store::catalog::{Destination, Subscription};
 use restante::store::format::frame::Frame;
 use restante::store::format::header::HEADER_LEN;
@@ -30,7 +30,11 @@ pub const COMMAND: Command = Command {
     run,
 };
 
-const MAX_INFLATED_BYTES: usize = 1 << 30;
+const WHOLE: Detail = Detail {
+    body: usize::MAX,
+    decoded: 1 << 30,
+    properties: usize::MAX,
+};
 
 fn declare_options(options: &mut Options) {
     options.optopt(
@@ -108,7 +112,7 @@ fn run(matches: &Matches) -> Result<(), Failure> {
     output.flush().map_err(Failure::from_output)
 }
 
-fn destinations_named(state: &State, name: &str) -> Result<Vec<DestinationId>, Failure> {
+fn destinations_named(state: &State, name: &str) -> Result<BTreeSet<DestinationId>, Failure> {
     let found = state
         .destinations
         .iter()
@@ -123,7 +127,7 @@ fn destinations_named(state: &State, name: &str) -> Result<Vec<DestinationId>, F
     at_least_one(found.map(|(id, _)| *id).collect(), "destination", name)
 }
 
-fn durables_named(state: &State, name: &str) -> Result<Vec<SubscriptionId>, Failure> {
+fn durables_named(state: &State, name: &str) -> Result<BTreeSet<SubscriptionId>, Failure> {
     let found = state
         .subscriptions
         .iter()
@@ -140,7 +144,7 @@ fn durables_named(state: &State, name: &str) -> Result<Vec<SubscriptionId>, Fail
     )
 }
 
-fn at_least_one<T>(found: Vec<T>, what: &str, name: &str) -> Result<Vec<T>, Failure> {
+fn at_least_one<T>(found: BTreeSet<T>, what: &str, name: &str) -> Result<BTreeSet<T>, Failure> {
     if found.is_empty() {
         return Err(Failure::Failed(format!("the store has no {what} {name:?}")));
     }
@@ -149,8 +153,8 @@ fn at_least_one<T>(found: Vec<T>, what: &str, name: &str) -> Result<Vec<T>, Fail
 
 struct Dump {
     state: State,
-    destinations: Option<Vec<DestinationId>>,
-    subscriptions: Option<Vec<SubscriptionId>>,
+    destinations: Option<BTreeSet<DestinationId>>,
+    subscriptions: Option<BTreeSet<SubscriptionId>>,
     times: std::ops::Range<Timestamp>,
     /// Of the latest message.
     time: Timestamp,
@@ -190,9 +194,7 @@ impl Dump {
                 .as_ref()
                 .is_none_or(|wanted| destination.is_some_and(|id| wanted.contains(&id)))
             && self.subscriptions.as_ref().is_none_or(|wanted| {
-                wanted
-                    .iter()
-                    .any(|id| subscription == Some(*id) || self.is_owed(&record, *id))
+                subscription.is_some_and(|id| wanted.contains(&id)) || self.is_owed(&record, wanted)
             });
         is_wanted.then_some(())?;
 
@@ -211,18 +213,20 @@ impl Dump {
         }
         if let (Record::Message { .. }, Ok(message)) = (&record, Message::decode(message)) {
             line["stored_at"] = self.time.to_string().into();
-            line["message"] = message_as_json(&message);
+            line["message"] = message_json(&message, WHOLE);
+            line["bound_for"] = json!(message.bound_for.map(|address| address.to_string()));
         }
         Some(line)
     }
 
-    fn is_owed(&self, record: &Record<'_>, subscription: SubscriptionId) -> bool {
+    fn is_owed(&self, record: &Record<'_>, wanted: &BTreeSet<SubscriptionId>) -> bool {
         let Record::Message { lane, seq, .. } = *record else {
             return false;
         };
-        self.state
-            .cursor(CursorId { lane, subscription })
-            .is_some_and(|(cursor, lane)| cursor.is_owed(lane, seq))
+        wanted.iter().any(|&subscription| {
+            let place = self.state.cursor(CursorId { lane, subscription });
+            place.is_some_and(|(cursor, lane)| cursor.is_owed(lane, seq))
+        })
     }
 }
 
@@ -262,34 +266,4 @@ pub fn kind_of(frame: &Frame<'_>) -> &'static str {
         "swapped",
     ];
     KINDS.get(usize::from(frame.body[0])).unwrap_or(&"unknown")
-}
-
-fn message_as_json(message: &Message<'_>) -> serde_json::Value {
-    let body = match message.body.content(MAX_INFLATED_BYTES) {
-        Ok(Content::Absent) => json!(null),
-        Ok(Content::Text(text)) => json!({"text": text}),
-        Ok(Content::Bytes(bytes)) => json!({"base64": BASE64_STANDARD.encode(bytes)}),
-        Ok(Content::Json(text)) => {
-            json!({"json": serde_json::from_str::<serde_json::Value>(&text).ok()})
-        }
-        Err(cause) => json!({"unreadable": cause.to_string()}),
-    };
-    let name = |address: Option<Address<&str>>| address.map(|address| address.to_string());
-    json!({
-        "id": message.id.to_string(),
-        "persistent": message.persistent,
-        "priority": message.priority,
-        "timestamp": message.timestamp,
-        "expires": message.expires,
-        "correlation_id": message.correlation_id,
-        "type": message.type_name,
-        "reply_to": name(message.reply_to),
-        "group_id": message.group_id,
-        "group_sequence": message.group_sequence,
-        "user_id": message.user_id,
-        "original_destination": name(message.original_destination),
-        "bound_for": name(message.bound_for),
-        "properties": Value::Map(message.properties).to_json(),
-        "body": body,
-    })
 }

@@ -40,7 +40,8 @@ fn declare_json(options: &mut Options) {
 
 fn present(matches: &Matches, report: &(impl Serialize + Display)) -> Result<(), Failure> {
     if !matches.opt_present("json") {
-        return print(Escaped::lines(&report.to_string()));
+        let text = report.to_string();
+        return print(format_args!("{}\n", Escaped::lines(text.trim_end())));
     }
     print(serde_json::to_string_pretty(report).explain("cannot write the report")? + "\n")
 }

@@ -76,9 +76,7 @@ fn run(matches: &Matches) -> Result<(), Failure> {
             );
         }
         let draft = directory.join(DRAFT);
-        if draft.exists() {
-            fs::remove_dir_all(&draft).explain("cannot clear an interrupted repair away")?;
-        }
+        clear_away(&draft)?;
         let first = SegmentId(
             loaded
                 .inventory
@@ -86,11 +84,20 @@ fn run(matches: &Matches) -> Result<(), Failure> {
                 .last()
                 .map_or(1, |last| last.id.0 + 1),
         );
-        rebuild(&mut disk, loaded.state, intact, first, &draft.join(NEW))?;
+        // A copy that ran out of room would keep the disk full.
+        rebuild(&mut disk, loaded.state, intact, first, &draft.join(NEW))
+            .or_else(|failure| clear_away(&draft).and(Err(failure)))?;
         commit(&directory, findings).explain("cannot commit the repair")?;
     }
     let report = exchange(&directory).explain("cannot put the repaired files in place")?;
     crate::present(matches, &report)
+}
+
+fn clear_away(draft: &Path) -> Result<(), Failure> {
+    if draft.exists() {
+        fs::remove_dir_all(draft).explain("cannot remove an unfinished copy of the store")?;
+    }
+    Ok(())
 }
 
 fn commit(directory: &Path, findings: Findings) -> io::Result<()> {

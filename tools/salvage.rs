@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 
 use restante::cli::Failure;
-use restante::message::Address;
+use restante::message::address::{is_pattern, matches};
+use restante::message::{Address, AddressKind};
 use restante::store::catalog::{Destination, Subscription};
 use restante::store::checkpoint::read_checkpoint;
 use restante::store::disk::Disk;
@@ -209,22 +210,21 @@ impl Catalog {
         for (id, definition) in &self.destinations {
             define_destination(state, *id, definition.clone());
         }
+        let topics = self.destinations.iter().filter_map(|(id, it)| match it {
+            Destination::Named { address, .. } if address.kind == AddressKind::Topic => {
+                Some((address.name.as_str(), *id))
+            }
+            _ => None,
+        });
+        let topics: BTreeMap<_, _> = topics.collect();
         for (id, Defined { definition, starts }) in &self.subscriptions {
-            let named = starts.iter().map(|(lane, _)| lane.destination());
-            let covered = self.destinations.iter().filter(|(_, destination)| {
-                match (definition, destination) {
-                    (Subscription::Durable(durable), Destination::Named { address, .. }) => {
-                        Address::topic(durable.topic.as_str()).covers(address.borrowed())
-                    }
-                    _ => false,
+            let mut read: Vec<_> = starts.iter().map(|(lane, _)| lane.destination()).collect();
+            if let Subscription::Durable(durable) = definition {
+                for part in Address::topic(durable.topic.as_str()).parts() {
+                    read.extend(matching(&topics, part.name));
                 }
-            });
-            define_subscription(
-                state,
-                *id,
-                definition.clone(),
-                named.chain(covered.map(|(id, _)| *id)),
-            );
+            }
+            define_subscription(state, *id, definition.clone(), read);
         }
     }
 
@@ -265,6 +265,18 @@ impl Catalog {
             }
         }
     }
+}
+
+/// Tries only the names that start as the pattern does.
+fn matching(topics: &BTreeMap<&str, DestinationId>, pattern: &str) -> Vec<DestinationId> {
+    if !is_pattern(pattern) {
+        return topics.get(pattern).copied().into_iter().collect();
+    }
+    let start = pattern.split(['*', '>']).next().unwrap_or_default();
+    let start = start.trim_end_matches('.');
+    let candidates = (topics.range(start..)).take_while(|(name, _)| name.starts_with(start));
+    let covered = candidates.filter(|(name, _)| matches(pattern, name));
+    covered.map(|(_, id)| *id).collect()
 }
 
 fn define_destination(state: &mut State, id: DestinationId, definition: Destination) {

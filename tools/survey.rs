@@ -6,6 +6,7 @@ use std::fmt;
 use std::ops::Range;
 
 use restante::cli::Failure;
+use restante::cli::terminal::Escaped;
 use restante::message::Message;
 use restante::store::checkpoint::read_checkpoint;
 use restante::store::disk::Disk;
@@ -19,6 +20,9 @@ use serde::{Deserialize, Serialize};
 use crate::load::Loaded;
 use crate::names;
 use crate::target::{SegmentFile, progress};
+
+/// Of the subscriptions that one loss hits.
+const NAMED_IN_TEXT: usize = 10;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Findings {
@@ -257,9 +261,14 @@ impl fmt::Display for Findings {
                 .as_ref()
                 .map(|file| format!(" in {file}"))
                 .unwrap_or_default();
+            let (named, others) = subscriptions.split_at(subscriptions.len().min(NAMED_IN_TEXT));
+            let mut owed = Escaped::line(&named.join(", ")).to_string();
+            if !others.is_empty() {
+                owed += &format!(" and {} more, which --json names", others.len());
+            }
             writeln!(
                 formatter,
-                "Lost: {messages} of {destination:?}{place}, owed to {subscriptions:?}"
+                "Lost: {messages} of {destination:?}{place}, owed to {owed}"
             )?;
         }
         if self.redelivers {

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use crate::load::load;
 use crate::survey::{Findings, Survey};
-use crate::target::Target;
+use crate::target::{Target, operand};
 
 pub const COMMAND: Command = Command {
     name: "verify",
@@ -29,15 +29,18 @@ struct Verdict {
 }
 
 fn run(matches: &Matches) -> Result<(), Failure> {
-    let findings = match Target::open(matches)? {
+    let (findings, advice) = match Target::open(matches)? {
         Target::Store(mut disk) => {
             let loaded = load(&mut disk)?;
-            Survey::of(&mut disk, &loaded)?.findings
+            let directory = operand(matches)?.display().to_string();
+            let advice = format!("`restante-tools repair {directory}` salvages the rest");
+            (Survey::of(&mut disk, &loaded)?.findings, advice)
         }
         Target::Segment(file) => {
             let mut findings = Findings::default();
             findings.check_segment(&file, HEADER_LEN, |_, _| {});
-            findings
+            let advice = "verify the whole directory to learn which messages it hits";
+            (findings, advice.into())
         }
     };
     let verdict = Verdict {
@@ -46,9 +49,7 @@ fn run(matches: &Matches) -> Result<(), Failure> {
     };
     let presented = crate::present(matches, &verdict);
     if !verdict.sound {
-        return Err(Failure::Failed(
-            "damage was found. `restante-tools repair DIRECTORY` salvages the rest".into(),
-        ));
+        return Err(Failure::Failed(format!("damage was found: {advice}")));
     }
     presented
 }

@@ -327,6 +327,24 @@ fn the_first_releases_store_opens_whole() {
 }
 
 #[test]
+fn without_a_checkpoint_a_wildcard_is_owed_the_topics_that_came_after_it() {
+    let specimen = Specimen::empty();
+    write_history(&specimen);
+    for checkpoint in specimen.files("checkpoint") {
+        fs::remove_file(checkpoint).unwrap();
+    }
+    assert_eq!(
+        specimen.run(&["repair", "--json"]).json()["redelivers"],
+        true
+    );
+    let mut scenario = specimen.open(START.after(HOUR)).unwrap();
+    assert_eq!(
+        texts(&drain(&mut scenario, "selective", selective())),
+        ["rich 😀", "after the checkpoint"]
+    );
+}
+
+#[test]
 fn a_file_of_a_later_format_is_refused_and_not_taken_for_damage() {
     let specimen = Specimen::with_orders();
     let segment = specimen.files("seg").pop().unwrap();

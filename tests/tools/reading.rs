@@ -8,7 +8,7 @@ use crate::specimen::{ORDERS, Specimen, flip, order, tools};
 fn bodies(lines: &[Value]) -> Vec<&str> {
     lines
         .iter()
-        .filter_map(|line| line["message"]["body"]["text"].as_str())
+        .filter_map(|line| line["message"]["body"]["content"].as_str())
         .collect()
 }
 
@@ -108,6 +108,9 @@ fn verify_names_the_file_the_offset_and_the_message_and_changes_nothing() {
         assert!((at - 100..at).contains(&damage[0]["offset"].as_u64().unwrap()));
         assert_eq!([&lost[0]["first"], &lost[0]["last"]], [number, number]);
         assert_eq!(lost[0]["subscriptions"][0], "away:durable");
+        let text = specimen.run(&["verify"]);
+        let advice = format!("`restante-tools repair {}`", specimen.path().display());
+        assert!(text.output.contains("owed to away:durable") && text.errors.contains(&advice));
         assert!(std::fs::read(&segment).unwrap() == before);
     }
 }

@@ -1,6 +1,7 @@
 //! `repair`.
 
 use std::fs;
+use std::process::Command;
 
 use crate::scenario::START;
 use crate::specimen::{ORDERS, Specimen, flip};
@@ -81,6 +82,22 @@ fn a_sound_store_is_left_alone() {
     let before = specimen.files("seg");
     assert_eq!(specimen.run(&["repair"]).code, 0);
     assert_eq!(specimen.files("seg"), before);
+}
+
+#[test]
+fn a_repair_that_cannot_write_its_copy_leaves_nothing_behind() {
+    let specimen = Specimen::with_orders();
+    specimen.spoil(60);
+    let entries = || fs::read_dir(specimen.path()).unwrap().count();
+    let before = entries();
+    let limited = Command::new("sh")
+        .args(["-c", "trap '' XFSZ; ulimit -f 8; exec \"$@\"", "sh"])
+        .args([env!("CARGO_BIN_EXE_restante-tools"), "repair"])
+        .arg(specimen.path())
+        .output()
+        .unwrap();
+    assert_eq!((limited.status.code(), entries()), (Some(1), before));
+    assert_eq!(repair(&specimen), [60]);
 }
 
 #[test]
