@@ -223,6 +223,28 @@ fn browsing_a_topic_asks_its_many_subscribers_in_slices_and_not_for_every_messag
 }
 
 #[test]
+fn a_wildcard_is_counted_topic_by_topic_and_keeps_the_counts_of_deleted_ones() {
+    let mut story = Story::new("");
+    story.register("app", durable_spec("t.>", 1));
+    story.publish("t.deleted", &["one"]);
+    story.drain("app", durable_spec("t.>", 1));
+    serve(&mut story, "DELETE /api/v1/topic?name=t.deleted", "");
+    for topic in 0..1500 {
+        story.publish(&format!("t.{topic}"), &["two"]);
+    }
+    // The last topic is counted first, so what it gets later does not show.
+    let show = "GET /api/v1/durable?client_id=app&name=durable";
+    let report = serve_while(&mut story, show, "", |story| {
+        story.publish("t.1499", &["later"])
+    });
+    assert!(report.turns > 2);
+    assert_has(
+        &report.json(),
+        json!({ "pending": 1500, "dequeued": 1, "enqueued": 1501 }),
+    );
+}
+
+#[test]
 fn a_request_stays_in_its_connections_buffer_until_it_has_logged_in() {
     let hash = hash_password_with_iterations("p", 5000);
     let config =

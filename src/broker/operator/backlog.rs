@@ -5,7 +5,7 @@ use super::survey::VISIT_COST;
 use super::{Counts, Slice};
 use crate::broker::Broker;
 use crate::store::state::SeqSet;
-use crate::store::{Cause, CursorId, DestinationId, LaneId, Seq, SubscriptionId, Tally};
+use crate::store::{CursorId, DestinationId, LaneId, Outcomes, Seq, SubscriptionId, Tally};
 
 /// Lanes, and where they ended when a job began. It stops there, so publishers cannot prolong it.
 pub(super) type Ends = Vec<(LaneId, Seq)>;
@@ -39,11 +39,14 @@ impl Slice<'_> {
     }
 }
 
-/// Counts for one subscription, once its filter has seen what was there at the start.
+/// Counts for one subscription, a lane at a time: a wildcard may have very many.
 #[derive(Default)]
 pub struct Counting {
-    lanes_left: Option<Ends>,
-    oldest_age_ms: Option<u64>,
+    lanes_left: Option<Vec<LaneId>>,
+    /// Where the lane at hand ended when its turn came. The filter has to get that far.
+    end: Option<Seq>,
+    counts: Counts,
+    outcomes: Outcomes,
 }
 
 impl Counting {
@@ -52,41 +55,37 @@ impl Counting {
         subscription: SubscriptionId,
         slice: &mut Slice<'_>,
     ) -> Option<Counts> {
-        let lanes = self
-            .lanes_left
-            .get_or_insert_with(|| slice.broker.ends_of_subscription(subscription));
-        while let Some((lane, end)) = lanes.last().copied() {
+        let lanes = self.lanes_left.get_or_insert_with(|| {
+            let state = slice.broker.store.state();
+            let row = state.subscriptions.get(&subscription);
+            self.outcomes = row.map(|row| row.earlier_outcomes).unwrap_or_default();
+            state.cursors_of(subscription).map(|id| id.lane).collect()
+        });
+        let counts = &mut self.counts;
+        while let Some(lane) = lanes.last().copied() {
             let id = CursorId { lane, subscription };
+            let row = slice.broker.store.state().lanes.get(&lane);
+            let end = *self.end.get_or_insert(row.map_or(Seq(0), |row| row.end));
             if slice.budget.is_spent() || !slice.scan_to(id, end) {
                 return None;
             }
             slice.budget.spend(VISIT_COST);
-            let place = slice.broker.store.state().cursor(id);
-            let oldest = place.and_then(|(cursor, lane)| cursor.next_owed(lane, Seq(0)));
-            self.oldest_age_ms = self
-                .oldest_age_ms
-                .max(oldest.and_then(|seq| slice.age_of(lane, seq)));
+            if let Some((cursor, row)) = slice.broker.store.state().cursor(id) {
+                let (pending, oldest) = (cursor.pending(row), cursor.next_owed(row, Seq(0)));
+                counts.pending += pending.messages;
+                counts.pending_bytes += pending.bytes;
+                counts.in_flight += cursor.out.len();
+                self.outcomes = self.outcomes + cursor.outcomes(row);
+                let age = oldest.and_then(|seq| slice.age_of(lane, seq));
+                counts.oldest_age_ms = counts.oldest_age_ms.max(age);
+            }
             lanes.pop();
+            self.end = None;
         }
-        let state = slice.broker.store.state();
-        let (pending, outcomes) = (state.pending(subscription), state.outcomes(subscription));
-        let others = [
-            pending.messages,
-            outcomes[Cause::Consumed],
-            outcomes[Cause::DeadLettered],
-        ];
-        let mut counts = Counts {
-            pending: pending.messages,
-            pending_bytes: pending.bytes,
-            in_flight: state.in_flight(subscription),
-            oldest_age_ms: self.oldest_age_ms,
-            enqueued: others
-                .into_iter()
-                .fold(outcomes.missed(), u64::wrapping_add),
-            ..Counts::default()
-        };
-        counts.set_outcomes(outcomes);
-        Some(counts)
+        counts.set_outcomes(self.outcomes);
+        let others = [counts.pending, counts.dequeued, counts.dead_lettered];
+        counts.enqueued = (others.into_iter()).fold(self.outcomes.missed(), u64::wrapping_add);
+        Some(*counts)
     }
 }
 

@@ -50,7 +50,7 @@ pub struct SubscriptionRow {
     record: Extent,
     pub notes: Notes,
     /// From its cursors in destinations that have been deleted.
-    earlier_outcomes: Outcomes,
+    pub earlier_outcomes: Outcomes,
 }
 
 #[derive(Debug, Default)]
