@@ -145,8 +145,15 @@ fn fill(mut socket: &TcpStream, source: &mut Source, buffer: &mut [u8]) -> usize
 
 fn decrypt(tls: &mut rustls::Connection, records: &mut &[u8]) -> io::Result<rustls::IoState> {
     tls.read_tls(records)?;
-    tls.process_new_packets()
-        .map_err(|cause| io::Error::new(ErrorKind::InvalidData, format!("TLS failed: {cause}")))
+    tls.process_new_packets().map_err(|cause| {
+        let cause = match cause {
+            rustls::Error::InvalidMessage(rustls::InvalidMessage::InvalidContentType) => {
+                "TLS failed: the other side speaks without it".to_owned()
+            }
+            _ => format!("TLS failed: {cause}"),
+        };
+        io::Error::new(ErrorKind::InvalidData, cause)
+    })
 }
 
 fn write_plain(mut socket: &TcpStream, bytes: &[u8]) -> io::Result<Sent> {

@@ -28,7 +28,7 @@ fn a_failed_handshake_is_logged_and_harms_nobody() {
     let broker = certificates.launch().start();
     let answer = exchange(broker.address, &Security::Plain, b"CONNECT\n\n\0");
     assert!(answer.starts_with("\x15\x03"), "{answer:?} is no TLS alert");
-    broker.wait_for_log("TLS failed");
+    broker.wait_for_log("TLS failed: the other side speaks without it");
     let distrust = Certificates::generate().trust();
     assert!(ClientStream::connect(&broker.address.to_string(), &distrust).is_err());
     assert_eq!(get(broker.http, &certificates.trust(), "/healthz").0, 200);
