@@ -4,20 +4,19 @@ use super::datum::{Comparison, Datum, Number};
 use super::headers::Headers;
 use super::tree::{Child, Node, Span, Tree};
 use super::{Selector, like};
-use crate::message::{Message, Properties};
+use crate::message::Properties;
 
 /// A selector that reads no more names than this keeps their values on the stack.
 const NAMES_ON_STACK: usize = 16;
 
-pub fn matches(selector: &Selector, message: &Message<'_>, redeliveries: u32) -> bool {
+pub fn matches(selector: &Selector, headers: &Headers<'_>, properties: Properties<'_>) -> bool {
     let tree = &selector.tree;
-    let headers = Headers::new(message, redeliveries);
     let (mut on_stack, mut on_heap) = ([None; NAMES_ON_STACK], Vec::new());
     let values = on_stack.get_mut(..tree.names().len()).unwrap_or_else(|| {
         on_heap.resize(tree.names().len(), None);
         &mut on_heap
     });
-    look_up(tree, &headers, message.properties, values);
+    look_up(tree, headers, properties, values);
     let evaluation = Evaluation {
         tree,
         values,

@@ -2,11 +2,10 @@
 
 use std::cell::OnceCell;
 
-use crate::message::{Message, Timestamp, Value};
+use crate::message::{Address, Message, Timestamp, Value};
 
 /// ActiveMQ gives these a value. Reading them as absent properties would drop messages silently.
-pub const UNSUPPORTED: [&str; 6] = [
-    "JMSDestination",
+pub const UNSUPPORTED: [&str; 5] = [
     "JMSXProducerTXID",
     "JMSXGroupFirstForConsumer",
     "JMSActiveMQBrokerInTime",
@@ -16,18 +15,26 @@ pub const UNSUPPORTED: [&str; 6] = [
 
 pub struct Headers<'a> {
     message: &'a Message<'a>,
+    kept_in: Option<Address<&'a str>>,
     redeliveries: u32,
-    /// The two headers that are not stored as text, written out only if a selector names them.
+    /// The headers that are not stored as text, written out only if a selector names them.
     id: OnceCell<String>,
+    destination: OnceCell<String>,
     reply_to: OnceCell<String>,
 }
 
 impl<'a> Headers<'a> {
-    pub fn new(message: &'a Message<'a>, redeliveries: u32) -> Self {
+    pub fn new(
+        message: &'a Message<'a>,
+        kept_in: Option<Address<&'a str>>,
+        redeliveries: u32,
+    ) -> Self {
         Self {
             message,
+            kept_in,
             redeliveries,
             id: OnceCell::new(),
+            destination: OnceCell::new(),
             reply_to: OnceCell::new(),
         }
     }
@@ -46,9 +53,11 @@ impl<'a> Headers<'a> {
             "Expiration" => millis(message.expires.unwrap_or_default()),
             "CorrelationID" => text(message.correlation_id),
             "Type" => text(message.type_name),
-            "ReplyTo" => message.reply_to.map_or(Value::Null, |address| {
-                Value::Text(self.reply_to.get_or_init(|| address.to_string()))
-            }),
+            "ReplyTo" => written(message.reply_to, &self.reply_to),
+            "Destination" => written(
+                message.original_destination.or(self.kept_in),
+                &self.destination,
+            ),
             "Redelivered" => Value::Bool(self.redeliveries > 0),
             "XDeliveryCount" => Value::Long(i64::from(self.redeliveries) + 1),
             "XGroupID" => text(message.group_id),
@@ -57,4 +66,10 @@ impl<'a> Headers<'a> {
             _ => return None,
         })
     }
+}
+
+fn written<'a>(address: Option<Address<&str>>, text: &'a OnceCell<String>) -> Value<'a> {
+    address.map_or(Value::Null, |address| {
+        Value::Text(text.get_or_init(|| address.to_string()))
+    })
 }

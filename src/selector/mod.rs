@@ -15,7 +15,7 @@ mod tree;
 
 use std::fmt;
 
-use crate::message::Message;
+use crate::message::{Address, Message};
 
 pub const MAX_SELECTOR_BYTES: usize = 64 << 10;
 /// Of parentheses, `NOT`s and signs.
@@ -55,8 +55,14 @@ impl Selector {
     }
 
     /// True only if the selector is true of the message, not if it is false or unknown.
-    pub fn matches(&self, message: &Message<'_>, redeliveries: u32) -> bool {
-        evaluate::matches(self, message, redeliveries)
+    pub fn matches(
+        &self,
+        message: &Message<'_>,
+        kept_in: Option<Address<&str>>,
+        redeliveries: u32,
+    ) -> bool {
+        let headers = headers::Headers::new(message, kept_in, redeliveries);
+        evaluate::matches(self, &headers, message.properties)
     }
 }
 

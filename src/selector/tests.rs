@@ -41,7 +41,7 @@ fn with(properties: &[u8]) -> Message<'_> {
 
 fn selects(text: &str, converts_text: bool, message: &Message) -> bool {
     let selector = Selector::parse(text, converts_text);
-    (selector.unwrap_or_else(|error| panic!("{text}: {error}"))).matches(message, 0)
+    (selector.unwrap_or_else(|error| panic!("{text}: {error}"))).matches(message, None, 0)
 }
 
 /// Tells false from unknown by asking for the negation too.
@@ -204,6 +204,7 @@ fn header_names_read_the_header_fields() {
         correlation_id: Some("c"),
         type_name: Some("t"),
         reply_to: Some(Address::queue("r")),
+        original_destination: Some(Address::topic("first")),
         group_id: Some("g"),
         group_sequence: -1,
         user_id: Some("u"),
@@ -212,8 +213,14 @@ fn header_names_read_the_header_fields() {
     let set = "JMSMessageID = 'ID:host:0:0:3' AND JMSDeliveryMode = 'PERSISTENT' \
         AND JMSPriority = 9 AND JMSTimestamp = 5 AND JMSExpiration = 6 AND JMSCorrelationID = 'c' \
         AND JMSType = 't' AND JMSReplyTo = 'queue://r' AND JMSXGroupID = 'g' \
-        AND JMSXGroupSeq = -1 AND JMSXUserID = 'u' AND JMSRedelivered AND JMSXDeliveryCount = 3";
-    assert!(Selector::parse(set, false).unwrap().matches(&message, 2));
+        AND JMSXGroupSeq = -1 AND JMSXUserID = 'u' AND JMSRedelivered AND JMSXDeliveryCount = 3 \
+        AND JMSDestination = 'topic://first'";
+    let kept_in = Some(Address::queue("copies"));
+    assert!(
+        Selector::parse(set, false)
+            .unwrap()
+            .matches(&message, kept_in, 2)
+    );
 }
 
 #[test]
@@ -255,7 +262,7 @@ fn a_mistake_is_named_with_its_place() {
         ("XPATH '//a'", "\"XPATH\" is not part"),
         ("a OR xquery 'b'", "\"xquery\" is not part"),
         ("REGEX('a', b)", "\"REGEX\" is not part"),
-        ("JMSDestination = 'a'", "\"JMSDestination\" is not part"),
+        ("JMSXProducerTXID = 'a'", "\"JMSXProducerTXID\" is not part"),
     ] {
         assert!(refusal(text).contains(cause), "{text}: {}", refusal(text));
     }
@@ -376,7 +383,7 @@ fn no_selector_panics() {
         let text = draw(&mut { seed }, &parts, 9);
         let outcome = std::panic::catch_unwind(|| {
             let selector = Selector::parse(&text, seed % 2 == 0);
-            selector.is_ok_and(|selector| selector.matches(&with(&properties), u32::MAX))
+            selector.is_ok_and(|selector| selector.matches(&with(&properties), None, u32::MAX))
         });
         let outcome = outcome.unwrap_or_else(|_| panic!("seed {seed}: {text:?}"));
         matched += usize::from(outcome && !text.is_empty());

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::client::{assert_has, settle, start, start_with};
+use crate::client::{assert_has, encoded, settle, start, start_with};
 use crate::support::stomp::Client;
 
 #[test]
@@ -77,6 +77,29 @@ fn a_selector_counts_exactly_straight_after_a_large_publish() {
         api.column("durables?topic=orders.eu", "/name"),
         json!(["billing"])
     );
+}
+
+#[test]
+fn every_kind_of_reader_can_select_by_destination() {
+    let (broker, api) = start();
+    let selector = "JMSDestination IN ('topic://orders.eu', 'queue://orders.eu')";
+    let durable = api.durable("orders.>", "billing", selector);
+    let all = api.durable("orders.>", "all", "");
+    let readers = ["/topic/orders.>", "/queue/orders.>"].map(|destination| {
+        let mut client = Client::connect(broker.address, &[]);
+        client.subscribe(destination, &[("selector", selector)]);
+        client
+    });
+    for (kind, mut reader) in ["topic", "queue"].into_iter().zip(readers) {
+        for region in ["us", "eu"] {
+            let send = format!("POST {kind}/messages?name=orders.{region}");
+            api.ok(&send, json!({ "body": region }));
+        }
+        assert_eq!(reader.expect("MESSAGE").body, "eu");
+    }
+    api.shows(&format!("durable?{durable}"), json!({ "pending": 1 }));
+    let browse = format!("durable/messages?{all}&selector={}", encoded(selector));
+    assert_eq!(api.column(&browse, "/body/content"), json!(["eu"]));
 }
 
 #[test]

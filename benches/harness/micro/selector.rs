@@ -24,9 +24,11 @@ pub fn workload() -> Workload {
 fn matching(label: &'static str, text: &'static str) -> Case {
     Case::new(label, move |lab| {
         let (selector, message) = (Selector::parse(text, false)?, message());
-        time_each(lab, || match selector.matches(black_box(&message), 0) {
-            true => Ok(()),
-            false => Err(format!("{text:?} does not match").into()),
+        time_each(lab, || {
+            match selector.matches(black_box(&message), None, 0) {
+                true => Ok(()),
+                false => Err(format!("{text:?} does not match").into()),
+            }
         })
     })
 }

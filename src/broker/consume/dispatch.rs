@@ -240,16 +240,19 @@ impl Broker {
             return Some(Group::None);
         }
         let message = self.store.message(loaded)?;
+        let kept_in = self.address_of(cursor.lane.destination());
         if let Some(filter) = consumer.filter.as_ref().filter(|_| reads_queue) {
             budget.spend(filter.cost());
-            filter.selects(&message, redeliveries).then_some(())?;
+            filter
+                .selects(&message, kept_in, redeliveries)
+                .then_some(())?;
         }
         if consumer.spec.browser {
             return Some(Group::None);
         }
         Some(
             self.consumers
-                .group_of(consumer, cursor.subscription, &message),
+                .group_of(consumer, cursor.subscription, &message, kept_in),
         )
         .filter(|group| !matches!(group, Group::Foreign))
     }

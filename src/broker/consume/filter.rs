@@ -5,7 +5,7 @@ use std::rc::Rc;
 use crate::broker::connections::CONNECTION_BITS;
 use crate::broker::upkeep::Budget;
 use crate::broker::{Broker, Refusal, RefusalKind};
-use crate::message::Message;
+use crate::message::{Address, Message};
 use crate::selector::Selector;
 use crate::store::{Cause, Change, CursorId, Seq, Stored, SubscriptionId};
 
@@ -61,20 +61,25 @@ impl Filter {
     }
 
     /// The selector alone: `noLocal` means nothing on a queue.
-    pub fn selects(&self, message: &Message<'_>, redeliveries: u32) -> bool {
+    pub fn selects(
+        &self,
+        message: &Message<'_>,
+        kept_in: Option<Address<&str>>,
+        redeliveries: u32,
+    ) -> bool {
         self.selector
             .as_ref()
-            .is_none_or(|selector| selector.matches(message, redeliveries))
+            .is_none_or(|selector| selector.matches(message, kept_in, redeliveries))
     }
 
-    pub fn admits(&self, message: &Message<'_>) -> bool {
+    pub fn admits(&self, message: &Message<'_>, kept_in: Option<Address<&str>>) -> bool {
         let is_local = match self.local {
             Some(Local::Connection(digest)) => message.publisher == digest,
             Some(Local::Client(digest)) => message.publisher & !CONNECTION_BITS == digest,
             Some(Local::Forwarded) => message.forwarded_by.is_some(),
             None => false,
         };
-        !is_local && self.selects(message, 0)
+        !is_local && self.selects(message, kept_in, 0)
     }
 }
 
@@ -172,7 +177,7 @@ impl Broker {
             message.bound_for.is_some()
                 || match filter.local {
                     Some(Local::Forwarded) => !self.stays_here(id, &message),
-                    _ => filter.admits(&message),
+                    _ => filter.admits(&message, self.address_of(id.lane.destination())),
                 }
         };
         let is_owed = self.store.message(loaded).is_none_or(is_owed);

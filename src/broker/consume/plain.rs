@@ -103,12 +103,9 @@ impl Broker {
         stored_at: Option<Revision>,
     ) {
         let (consumers, mut shared) = (&mut self.consumers, None);
-        for consumer in self
-            .destinations
-            .get(id)
-            .into_iter()
-            .flat_map(|topic| &topic.plain)
-        {
+        let topic = self.destinations.get(id);
+        let address = topic.map(|topic| topic.address.borrowed());
+        for consumer in topic.into_iter().flat_map(|topic| &topic.plain) {
             let Some(consumer) = consumers.by_id.get_mut(consumer) else {
                 continue;
             };
@@ -116,7 +113,7 @@ impl Broker {
                 || consumer
                     .filter
                     .as_ref()
-                    .is_some_and(|filter| !filter.admits(message))
+                    .is_some_and(|filter| !filter.admits(message, address))
             {
                 continue;
             }

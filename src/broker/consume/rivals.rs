@@ -7,7 +7,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::{Consumer, Consumers};
 use crate::broker::ConsumerId;
-use crate::message::Message;
+use crate::message::{Address, Message};
 use crate::store::{CursorId, Seq, SubscriptionId};
 
 /// This many groups of a subscription are told apart. The further ones fall into as many buckets,
@@ -133,6 +133,7 @@ impl Consumers {
         consumer: &Consumer,
         subscription: SubscriptionId,
         message: &Message<'_>,
+        kept_in: Option<Address<&str>>,
     ) -> Group {
         let Some(name) = message.group_id else {
             return Group::None;
@@ -158,7 +159,7 @@ impl Consumers {
         for (claim, owner) in rivals.groups.range(bucket(0)..bucket(u32::MAX)) {
             // The consumer that asks is out of the map, and has selected the message.
             let filter = self.get(*owner).and_then(|owner| owner.filter.as_ref());
-            if filter.is_none_or(|filter| filter.selects(message, 0)) {
+            if filter.is_none_or(|filter| filter.selects(message, kept_in, 0)) {
                 return owned_by(*claim, *owner);
             }
             if let Claim::Bucket(_, nth) = claim {

@@ -129,8 +129,10 @@ impl Browse {
         self.selector.as_ref().is_none_or(|selector| {
             let only = self.source.only_cursor(loaded.lane, broker);
             let redeliveries = only.map_or(0, |(_, cursor)| cursor.deliveries(loaded.entry.seq));
-            let message = broker.store.message(loaded);
-            message.is_some_and(|message| selector.matches(&message, redeliveries))
+            broker.store.message(loaded).is_some_and(|message| {
+                let home = broker.address_of(loaded.lane.destination());
+                selector.matches(&message, home.or(message.bound_for), redeliveries)
+            })
         })
     }
 

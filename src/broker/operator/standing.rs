@@ -101,12 +101,8 @@ impl Shown {
     /// The message, and the destination that its consumer would see.
     pub fn read<'a>(&self, broker: &'a Broker) -> Option<(Message<'a>, Address<&'a str>)> {
         let message = broker.store.message(&self.stored)?;
-        let home = broker.destinations.get(self.stored.lane.destination());
-        Some((
-            message,
-            home.map(|home| home.address.borrowed())
-                .or(message.bound_for)?,
-        ))
+        let home = broker.address_of(self.stored.lane.destination());
+        Some((message, home.or(message.bound_for)?))
     }
 }
 
@@ -169,8 +165,7 @@ impl Broker {
         } else {
             let is_owed = cursor.is_owed(self.store.state().lanes.get(&id.lane)?, seq)
                 && loaded.entry.due > now
-                && (cursor.scanned > seq
-                    || self.filter_admits(id.subscription, &self.store.message(&loaded)?));
+                && (cursor.scanned > seq || self.filter_admits(id, &self.store.message(&loaded)?));
             is_owed.then_some(match cursor.is_subscriber {
                 true => Standing::Pending,
                 false => Standing::Retained,
@@ -184,11 +179,14 @@ impl Broker {
     }
 
     /// A replayed dead letter has passed its subscription's filter before.
-    pub(super) fn filter_admits(&self, id: SubscriptionId, message: &Message<'_>) -> bool {
+    pub(super) fn filter_admits(&self, id: CursorId, message: &Message<'_>) -> bool {
+        let filter = self.filters.get(&id.subscription);
         message.bound_for.is_some()
-            || self
-                .filters
-                .get(&id)
-                .is_none_or(|filter| filter.admits(message))
+            || filter.is_none_or(|it| it.admits(message, self.address_of(id.lane.destination())))
+    }
+
+    /// `None` for the private lanes of a transaction, the schedule or replayed letters.
+    pub(in crate::broker) fn address_of(&self, id: DestinationId) -> Option<Address<&str>> {
+        Some(self.destinations.get(id)?.address.borrowed())
     }
 }

@@ -121,10 +121,7 @@ impl Tracing {
         message: &Message<'_>,
     ) -> Option<()> {
         let (state, lane) = (broker.store.state(), place.0);
-        let home = broker.destinations.get(lane.destination());
-        let address = home
-            .map(|home| home.address.borrowed())
-            .or(message.bound_for)?;
+        let address = (broker.address_of(lane.destination())).or(message.bound_for)?;
         state
             .lanes
             .get(&lane)
@@ -133,15 +130,14 @@ impl Tracing {
             self.is_truncated = true;
             return None;
         }
-        let mut subscriptions = state
-            .cursors_in(lane, SubscriptionId(0))
-            .map(|(id, _)| id.subscription);
-        let witness = |id| {
+        let mut subscriptions = state.cursors_in(lane, SubscriptionId(0));
+        let witness = |(id, _): (CursorId, _)| {
+            let (is_admitted, evidence) = (broker.filter_admits(id, message), Evidence::Nothing);
             (
-                id,
+                id.subscription,
                 Witness {
-                    is_admitted: broker.filter_admits(id, message),
-                    evidence: Evidence::Nothing,
+                    is_admitted,
+                    evidence,
                 },
             )
         };

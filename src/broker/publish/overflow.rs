@@ -110,7 +110,7 @@ impl Broker {
             let admits = || {
                 self.filters
                     .get(&subscription)
-                    .is_none_or(|filter| filter.admits(message))
+                    .is_none_or(|filter| filter.admits(message, self.address_of(id)))
             };
             if cap.room(pending + incoming).is_none() && admits() {
                 self.scan_destination(subscription, id, &mut budget);

@@ -37,7 +37,7 @@ class SelectorTest extends BrokerTest {
         "absent = 1 OR n = 7", "NOT (absent = 1 AND n = 8)", "NOT (digits = 7)",
         "JMSPriority = 4", "JMSDeliveryMode = 'PERSISTENT'", "JMSType = 'order'",
         "JMSCorrelationID = 'c-1'", "JMSMessageID LIKE 'ID:%'", "JMSTimestamp > 0",
-        "JMSXGroupID = 'group'"})
+        "JMSXGroupID = 'group'", "JMSDestination LIKE '_____://%'"})
     void matches(String selector) throws Exception {
         everyKindOfConsumerGets(selector, "sample", "end");
     }
