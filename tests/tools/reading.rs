@@ -1,5 +1,7 @@
 //! `inspect`, `dump` and `verify`.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
 
 use crate::scenario::START;
@@ -113,6 +115,25 @@ fn verify_names_the_file_the_offset_and_the_message_and_changes_nothing() {
         assert!(text.output.contains("owed to away:durable") && text.errors.contains(&advice));
         assert!(std::fs::read(&segment).unwrap() == before);
     }
+}
+
+#[test]
+fn verify_finds_damage_that_costs_no_message() {
+    let specimen = Specimen::with_orders();
+    let is_named = |path: &Path| {
+        let verdict = specimen.run(&["verify", "--json"]).json();
+        let named = verdict["damage"][0]["file"].as_str();
+        named.is_some_and(|name| path.ends_with(name)) && verdict["lost"] == json!([])
+    };
+    for (kind, at) in [("idx", 70), ("checkpoint", 70), ("seg", 0)] {
+        let path = &specimen.files(kind)[1];
+        flip(path, at);
+        assert!(is_named(path), "{kind}");
+        flip(path, at);
+    }
+    let stray = specimen.path().join("0000000000-00000001.seg");
+    std::fs::copy(specimen.find(0).0, &stray).unwrap();
+    assert!(is_named(&stray));
 }
 
 #[test]

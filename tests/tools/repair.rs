@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::Duration;
 
-use crate::scenario::START;
-use crate::specimen::{ORDERS, Specimen, flip};
+use crate::scenario::{START, durable_spec};
+use crate::specimen::{ORDERS, Specimen, drain, flip};
 
 /// What each durable is owed, without the orders that are `lost`.
 fn owed_without(lost: &[usize]) -> [Vec<usize>; 2] {
@@ -142,6 +143,25 @@ fn from_segments_alone_it_redelivers_rather_than_drops_and_can_do_so_again() {
     let [owed_away, owed_picky] = owed_without(&[]);
     assert_eq!(away, owed_away);
     assert!(picky.is_sorted() && owed_picky.iter().all(|number| picky.contains(number)));
+}
+
+#[test]
+fn from_segments_alone_a_durable_is_not_owed_what_came_before_it() {
+    let specimen = Specimen::with_orders();
+    let mut scenario = specimen
+        .open(START.after(Duration::from_secs(500)))
+        .unwrap();
+    drain(&mut scenario, "late", durable_spec("orders", 1));
+    scenario.broker.close().unwrap();
+    for checkpoint in specimen.files("checkpoint") {
+        fs::remove_file(checkpoint).unwrap();
+    }
+    repair(&specimen);
+    let mut scenario = specimen
+        .open(START.after(Duration::from_secs(600)))
+        .unwrap();
+    assert!(scenario.durable("late").is_some());
+    assert!(drain(&mut scenario, "late", durable_spec("orders", 10)).is_empty());
 }
 
 #[test]
