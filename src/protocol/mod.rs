@@ -3,6 +3,7 @@
 pub mod http;
 pub mod nats;
 pub mod openwire;
+mod share;
 pub mod stomp;
 
 use std::net::SocketAddr;

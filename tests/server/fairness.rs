@@ -59,3 +59,23 @@ fn a_consumer_with_a_full_buffer_still_gets_its_frames_read() {
     full.send("SEND", &headers, "heard").unwrap();
     assert_eq!(other.expect("MESSAGE").body, "heard");
 }
+
+#[test]
+fn a_pipeline_of_subscriptions_is_spread_over_turns() {
+    let broker = Broker::start();
+    let mut client = Client::connect(broker.address, &[]);
+    client.publish("/queue/q", "early");
+    let subscribe = |number: usize| {
+        let id = number.to_string();
+        let headers = [("destination", "/queue/q"), ("id", &id), ("receipt", &id)];
+        encode("SUBSCRIBE", &headers, "")
+    };
+    client
+        .write(&(0..200).map(subscribe).collect::<String>())
+        .unwrap();
+    let commands: Vec<_> = (0..=200)
+        .map(|_| client.receive().unwrap().command)
+        .collect();
+    let delivered_after = commands.iter().position(|command| command == "MESSAGE");
+    assert_eq!(delivered_after, Some(16));
+}

@@ -60,7 +60,7 @@ impl Conversation {
         let (connection, now) = (context.connection, context.now);
         match context.broker.connect(connection, login, now)? {
             Progress::Done => self.welcome(agreement, context.output),
-            Progress::Pending => self.wait_for(Request::Login(agreement), frame),
+            Progress::Pending => self.wait_for(Request::Login(agreement), frame.header("receipt")),
         }
         Ok(())
     }

@@ -58,6 +58,10 @@ impl Destinations {
         }
     }
 
+    pub fn temporaries(&self) -> usize {
+        self.aliases.len()
+    }
+
     /// The address that a header names. The first mention of an alias creates its destination.
     /// A name that is not a piece of `text` is built in `scratch`.
     pub fn resolve<'a>(

@@ -22,6 +22,7 @@ use self::headers::invalid;
 use self::send::Producer;
 use self::subscriptions::Subscriptions;
 use self::transactions::{Transaction, Transactions};
+use super::share::Share;
 use super::{Context, KeepAlive, Output, Session};
 use crate::broker::{Event, Refusal, Seen};
 use crate::config::Config;
@@ -67,6 +68,7 @@ struct Awaited {
 enum Request {
     Login(Agreement),
     Commit(Transaction),
+    NextTurn,
 }
 
 impl StompSession {
@@ -94,8 +96,13 @@ impl Session for StompSession {
     fn receive(&mut self, input: &[u8], context: &mut Context<'_>) -> usize {
         let conversation = &mut self.conversation;
         conversation.resume(context);
-        let mut consumed = 0;
+        let (mut consumed, mut share) = (0, Share::new(context.output));
         while conversation.awaited.is_none() && !context.output.closing {
+            if share.is_used_up(context.output) {
+                context.broker.defer(context.connection);
+                conversation.wait_for(Request::NextTurn, None);
+                break;
+            }
             if conversation.logged_in {
                 self.decoder.version = conversation.version;
                 self.decoder.limits.body_bytes = conversation.max_message_bytes;
@@ -104,7 +111,10 @@ impl Session for StompSession {
                 Ok(decoded) => {
                     consumed += decoded.consumed;
                     let Some(frame) = decoded.frame else { break };
+                    let temporaries = conversation.destinations.temporaries();
                     conversation.receive(&frame, context);
+                    share.costly_requests += conversation.destinations.temporaries() - temporaries
+                        + usize::from(matches!(frame.command, "SUBSCRIBE" | "UNSUBSCRIBE"));
                 }
                 Err(fault) => conversation.hang_up(&fault, None, context),
             }
@@ -176,11 +186,11 @@ impl Conversation {
         }
     }
 
-    /// Stops reading frames until the broker has finished what `frame` asked for.
-    fn wait_for(&mut self, request: Request, frame: &Frame<'_>) {
+    /// Stops reading frames until the broker has finished the request.
+    fn wait_for(&mut self, request: Request, receipt: Option<&str>) {
         self.awaited = Some(Awaited {
             request,
-            receipt: frame.header("receipt").map(str::to_owned),
+            receipt: receipt.map(str::to_owned),
             outcome: None,
         });
     }

@@ -92,7 +92,9 @@ impl Conversation {
         let broker = &mut context.broker;
         match broker.commit(context.connection, &transaction.id, context.now) {
             Ok(Progress::Done) => {}
-            Ok(Progress::Pending) => self.wait_for(Request::Commit(transaction), frame),
+            Ok(Progress::Pending) => {
+                self.wait_for(Request::Commit(transaction), frame.header("receipt"))
+            }
             Err(refusal) => {
                 transaction.undo(&mut self.subscriptions);
                 return Err(refusal);

@@ -26,15 +26,11 @@ use super::codec::{
 use crate::broker::{Event, Progress, Refusal, RefusalKind, Seen};
 use crate::config::Config;
 use crate::message::Xid;
+use crate::protocol::share::Share;
 use crate::protocol::{Context, KeepAlive, Output, Session};
 
 /// The most that a frame may take if it is not a message, and a message's room for ids and headers.
 const MAX_COMMAND_BYTES: usize = 256 * 1024;
-
-/// A small request can have a large answer, and unread answers stop the input only between turns.
-const ANSWER_BYTES_PER_TURN: usize = 256 * 1024;
-/// Of the commands whose work grows with the broker's destinations, consumers or connections.
-const COSTLY_COMMANDS_PER_TURN: usize = 16;
 
 /// A failover client reconnects the moment its socket closes, so a refused one is made to wait.
 const REFUSED_LINGER: Duration = Duration::from_secs(2);
@@ -48,8 +44,7 @@ pub struct OpenWireSession {
     pending: Option<Pending>,
     /// What is still to come of a frame that is thrown away as it arrives.
     skipping: usize,
-    /// Those of this turn.
-    costly_commands: usize,
+    share: Share,
 }
 
 enum Phase {
@@ -110,7 +105,7 @@ impl OpenWireSession {
             phase: Phase::Greeting,
             pending: None,
             skipping: 0,
-            costly_commands: 0,
+            share: Share::default(),
         }
     }
 
@@ -161,7 +156,7 @@ impl OpenWireSession {
         command: &Command<'_>,
         context: &mut Context<'_>,
     ) -> Result<(), String> {
-        self.costly_commands += usize::from(is_costly(command));
+        self.share.costly_requests += usize::from(is_costly(command));
         let outcome = match (command, &mut self.phase) {
             (Command::WireFormatInfo(info), Phase::Greeting) => {
                 self.dialect = Dialect::negotiate(info)?;
@@ -326,12 +321,10 @@ impl Session for OpenWireSession {
         {
             self.conclude(request, outcome.map(Answer::from), context);
         }
-        let (mut taken, written) = (0, context.output.bytes.len());
-        self.costly_commands = 0;
+        let mut taken = 0;
+        self.share = Share::new(context.output);
         while self.pending.is_none() && !context.output.closing {
-            if context.output.bytes.len() - written >= ANSWER_BYTES_PER_TURN
-                || self.costly_commands >= COSTLY_COMMANDS_PER_TURN
-            {
+            if self.share.is_used_up(context.output) {
                 context.broker.defer(context.connection);
                 self.pending = Some(Pending::default());
             } else if let Some(length) = self.step(&input[taken..], context) {
