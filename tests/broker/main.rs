@@ -2,6 +2,7 @@
 
 mod abandoned;
 mod destinations;
+mod durables;
 mod expiry;
 mod guards;
 mod limits;
@@ -14,4 +15,5 @@ mod retention;
 mod rivals;
 #[path = "../scenario/mod.rs"]
 mod scenario;
+mod schedule;
 mod transactions;

@@ -1,0 +1,70 @@
+//! Who may use a durable subscription, and what it is owed.
+
+use restante::broker::{ConsumerSpec, RefusalKind, Seen, dead_letters};
+use restante::message::Address;
+
+use crate::scenario::{Story, durable_spec, queue_spec, text, texts};
+
+#[test]
+fn a_sharable_one_in_use_can_be_neither_changed_nor_deleted() {
+    let mut story =
+        Story::new("[client.app]\nclient_id_policy = \"unrestricted\"\nsharing = \"sharable\"");
+    let (_, first) = story.consume("app", durable_spec("t", 1));
+    let (other, now) = (story.connect("app"), story.now);
+    let changed = story
+        .broker
+        .consume(other, durable_spec("u", 1), now)
+        .map(drop);
+    for outcome in [changed, story.broker.unsubscribe(other, "durable")] {
+        assert_eq!(
+            outcome.map_err(|refusal| refusal.kind),
+            Err(RefusalKind::Invalid)
+        );
+    }
+    story.publish("t", &["1"]);
+    assert_eq!(texts(&story.take(first)), ["1"]);
+}
+
+#[test]
+fn no_local_keeps_out_every_connection_of_its_client_id() {
+    let spec = ConsumerSpec {
+        no_local: true,
+        ..durable_spec("t", 10)
+    };
+    let mut story = Story::new("");
+    story.register("app", spec.clone());
+    let mut story = story.restart();
+    let (own, now) = (story.connect("app"), story.now);
+    story
+        .broker
+        .publish(own, Address::topic("t"), &text("own"), None, now)
+        .unwrap();
+    story.leave(own, Seen::All);
+    story.publish("t", &["foreign"]);
+    assert_eq!(texts(&story.drain("app", spec)), ["foreign"]);
+}
+
+#[test]
+fn only_deliveries_that_were_seen_count_towards_the_limit_also_across_restarts() {
+    let mut story = Story::new("[topic.t]\nmax_deliveries = 2");
+    story.register("app", durable_spec("t", 1));
+    story.publish("t", &["bad"]);
+    let mut deliveries = Vec::new();
+    for seen in [Seen::All, Seen::Nothing, Seen::All, Seen::All] {
+        let (connection, consumer) = story.consume("app", durable_spec("t", 1));
+        story.pass(0);
+        deliveries.extend(
+            story
+                .take(consumer)
+                .iter()
+                .map(|received| received.redeliveries),
+        );
+        story.leave(connection, seen);
+        story = story.restart();
+    }
+    assert_eq!(deliveries, [0, 1, 1]);
+    assert_eq!(
+        texts(&story.drain("reader", queue_spec(dead_letters::QUEUE, 1))),
+        ["bad"]
+    );
+}

@@ -1,0 +1,44 @@
+//! Delayed delivery.
+
+use restante::message::{Address, Message, Properties, Timestamp, Value};
+
+use crate::scenario::{Story, properties, queue_spec, text, texts};
+
+fn send_delayed(story: &mut Story, millis: i32, message: Message<'_>) {
+    let delay = properties(&[("AMQ_SCHEDULED_DELAY", Value::Int(millis))]);
+    let message = Message {
+        properties: Properties(&delay),
+        ..message
+    };
+    story.try_publish(Address::queue("q"), &message).unwrap();
+}
+
+#[test]
+fn the_time_to_live_starts_when_the_delay_ends_also_after_a_restart() {
+    let mut story = Story::new("");
+    let message = Message {
+        expires: Some(Timestamp(story.now.0 + 1000)),
+        ..text("late")
+    };
+    send_delayed(&mut story, 5000, message);
+    let mut story = story.restart();
+    story.pass(4900);
+    assert!(story.drain("early", queue_spec("q", 1)).is_empty());
+    story.pass(600);
+    assert_eq!(texts(&story.drain("on time", queue_spec("q", 1))), ["late"]);
+}
+
+#[test]
+fn more_than_are_kept_in_order_on_the_heap_all_come_in_the_order_of_their_times() {
+    const COUNT: i32 = 67_000;
+    let mut story = Story::new("");
+    for delay in (1..=COUNT).rev() {
+        send_delayed(&mut story, delay, text(&delay.to_string()));
+    }
+    story.now = Timestamp(story.now.0 + 100_000);
+    let received = story.drain("reader", queue_spec("q", 1));
+    let delays = received
+        .iter()
+        .map(|received| received.text().parse::<i32>().unwrap());
+    assert!(delays.eq(1..=COUNT));
+}
