@@ -195,18 +195,20 @@ fn a_copy_behind_a_hole_in_the_stream_waits_for_the_resend() {
     member.wait_for_log("is up");
     let mut frames = b"CONNECT {}\r\n".to_vec();
     // An election loses 2, which is sent again with 3. Later, 4 and 5 age out of the stream.
-    for (number, previous, confirmed) in [
-        (1, 0, 0),
-        (3, 2, 1),
-        (2, 0, 0),
-        (3, 2, 0),
-        (3, 0, 0),
-        (6, 5, 4),
+    // Then the member comes back with a new store, and a clock that is behind.
+    for (incarnation, number, previous, confirmed) in [
+        (1, 1, 0, 0),
+        (1, 3, 2, 1),
+        (1, 2, 0, 0),
+        (1, 3, 2, 0),
+        (1, 3, 0, 0),
+        (1, 6, 5, 4),
+        (2, 4, 0, 0),
     ] {
         let (text, mut payload) = (u64::to_string(&number), Vec::new());
         let envelope = Envelope {
             origin: "other",
-            incarnation: 1,
+            incarnation,
             place: Place {
                 number,
                 previous,
@@ -224,7 +226,7 @@ fn a_copy_behind_a_hole_in_the_stream_waits_for_the_resend() {
     let mut subscriber = reader(&member);
     let mut other = TcpStream::connect(address).unwrap();
     other.write_all(&frames).unwrap();
-    expect_bodies(&mut subscriber, &["1", "2", "3", "6"]);
+    expect_bodies(&mut subscriber, &["1", "2", "3", "6", "4"]);
     member.wait_for_log("left the backbone before they got here");
 }
 

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use restante::message::Address;
+use restante::config::Config;
+use restante::message::{Address, Timestamp};
 
 use crate::fixtures::*;
 use crate::load::{Load, assert_replicated};
@@ -150,6 +151,14 @@ fn a_member_whose_store_was_replaced_is_heard_again() {
         fs::remove_dir_all(first.data()).unwrap();
         first.restart();
     }
+}
+
+/// Messages are numbered by the clock, which on a replaced host may be behind.
+#[test]
+fn each_store_numbers_its_messages_under_a_name_of_its_own() {
+    let config = Config::parse(&format!("memory = true\n{}", Mesh::of(2).config(0, ""))).unwrap();
+    let open = || restante::broker::Broker::open(&config, Timestamp(0)).unwrap();
+    assert_ne!(open().links()[0].incarnation, open().links()[0].incarnation);
 }
 
 #[test]
