@@ -40,5 +40,6 @@ def test_a_durable_for_every_member_waits_on_a_link_that_is_down(console: Consol
     console.confirm("Create", {"Subscription name": "billing", "Topic": "disquota"})
     console.go("Links")
     console.shows_rows(
-        "Links to other brokers", {"Name": "JMSServer2", "State": "down", "Pending": "1"})
-    console.shows("Connection refused")
+        "Links to other brokers", {"Kind": "peer", "State": "down", "Pending": "1"})
+    console.shows("JMSServer2", within="td")
+    console.shows("Connection refused", within="td:last-child")

@@ -105,3 +105,16 @@ def test_dead_letters_are_traced_and_replayed(console: Console, stage: Stage) ->
         console.confirm("Replay")
         assert texts(application.take(1)) == [body]
     console.shows("No dead letters")
+
+
+def test_a_connection_s_page_names_its_client_until_it_is_closed(
+        console: Console, stage: Stage, broker: Served) -> None:
+    stage.connect("app").subscribe(QUEUE)
+    [connection] = broker.api("GET", "connections")["items"]
+    console.open("connections")
+    console.go(connection["id"])
+    console.shows_facts("Client", {"Client ID": "app", "Address": connection["peer"]})
+    console.shows_rows("Consumers", {"Destination": "jobs"})
+    console.click("Close")
+    console.confirm("Close")
+    console.shows_exactly("h1", "Not found")

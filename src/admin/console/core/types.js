@@ -56,9 +56,9 @@
  */
 
 /**
- * @typedef {{ name: string, kind: string, state: "connecting" | "up" | "down", since: number,
- *   pending: number, pending_bytes: number, sent: number, received: number,
- *   last_error: string | null, last_error_at: number | null }} Link
+ * @typedef {{ name: string, kind: string, addresses: string[], since: number,
+ *   state: "connecting" | "up" | "down", pending: number, pending_bytes: number, sent: number,
+ *   received: number, last_error: string | null, last_error_at: number | null }} Link
  */
 
 /**

@@ -1,11 +1,11 @@
 // Who is connected, and what each connection consumes.
 
-import { change } from "../core/api.js";
+import { change, read } from "../core/api.js";
 import { time } from "../core/format.js";
 import { askBeforeDestroying } from "../widgets/dialog.js";
 import { link } from "../widgets/links.js";
 import { listing } from "../widgets/listing.js";
-import { button, emptiness } from "../widgets/parts.js";
+import { button, card, emptiness, facts } from "../widgets/parts.js";
 import { searchBox } from "../widgets/search.js";
 import { consumersCard } from "../widgets/subscriptions.js";
 import { actionsColumn, minor, numberColumn, textColumn } from "../widgets/table.js";
@@ -22,7 +22,7 @@ const COLUMNS = [
   minor(textColumn("Protocol", "protocol")),
   minor(textColumn("Address", "peer")),
   minor({ label: "Connected", sort: "connected_since", cell: (row) => time(row.connected_since) }),
-  numberColumn("Consumers", "consumers"),
+  minor(numberColumn("Consumers", "consumers")),
   actionsColumn((connection) => button("Close", () => close(connection), "danger")),
 ];
 
@@ -44,16 +44,28 @@ export async function connectionsPage() {
 }
 
 /** @type {Page} */
-export async function connectionPage({ parameters: { id = "" } }) {
+export async function connectionPage({ parameters: { id } }) {
+  /** @type {Connection} */
+  const connection = await read("connection", { id });
   return {
-    title: `Connection ${id}`,
+    title: `Connection ${connection.id}`,
     trail: link("Connections", "connections"),
-    content: await consumersCard({
-      title: "Consumers",
-      path: "consumers",
-      query: { connection: id },
-      empty: emptiness("No consumers", "The connection only publishes, or it has closed."),
-    }),
+    tools: button("Close", () => close(connection), "danger"),
+    content: [
+      card("Client", null, facts([
+        ["Client ID", connection.client_id],
+        ["User", connection.user],
+        ["Protocol", connection.protocol],
+        ["Address", connection.peer],
+        ["Connected", time(connection.connected_since)],
+      ])),
+      await consumersCard({
+        title: "Consumers",
+        path: "consumers",
+        query: { connection: id },
+        empty: emptiness("No consumers", "This connection subscribes to nothing."),
+      }, []),
+    ],
   };
 }
 

@@ -1,9 +1,9 @@
 // The links to other brokers: whether each is up, what waits for it, and what last went wrong.
 
 import { element } from "../core/dom.js";
-import { NOTHING, time } from "../core/format.js";
+import { time } from "../core/format.js";
 import { listing } from "../widgets/listing.js";
-import { badge, emptiness } from "../widgets/parts.js";
+import { badge, clipped, emptiness } from "../widgets/parts.js";
 import { searchBox } from "../widgets/search.js";
 import { PENDING, PENDING_SIZE, minor, numberColumn, textColumn } from "../widgets/table.js";
 
@@ -17,16 +17,20 @@ const TONES = { connecting: "neutral", up: "good", down: "danger" };
 
 /** @type {Column<Link>[]} */
 const COLUMNS = [
-  textColumn("Name", "name"),
+  {
+    label: "Name",
+    sort: "name",
+    cell: (row) => [clipped(row.name), row.state !== "up" && element("div.narrow", {}, lastError(row))],
+  },
   minor(textColumn("Kind", "kind")),
+  minor({ label: "Address", cell: ({ addresses }) => clipped(addresses.join(", ")) }),
   { label: "State", sort: "state", cell: ({ state }) => badge(TONES[state], state) },
   minor({ label: "Since", sort: "since", cell: ({ since }) => time(since) }),
   PENDING,
   PENDING_SIZE,
   minor(numberColumn("Sent", "sent")),
   minor(numberColumn("Received", "received")),
-  { label: "Last error", cell: (row) => element("bdi.wrapped", {}, row.last_error ?? NOTHING) },
-  minor({ label: "At", cell: (row) => time(row.last_error_at) }),
+  minor({ label: "Last error", cell: lastError }),
 ];
 
 /** @type {Page} */
@@ -43,4 +47,14 @@ export async function linksPage() {
         "To link it to others, add a [[peer]], a [[bridge]] or a [backbone] to its config file."),
     }),
   };
+}
+
+/**
+ * Faded once the link is up again.
+ * @param {Link} link
+ */
+function lastError({ state, last_error: error, last_error_at: at }) {
+  if (error === null) return clipped(null);
+  return element("div.wrapped", { class: state === "up" && "muted" },
+    element("bdi", {}, error), element("div", {}, element("small", {}, time(at))));
 }

@@ -62,7 +62,7 @@ export function briefHolderColumns({ stored_bytes: whole }) {
         holder.kind === "durable" ? presenceBadge(holder.active) : badge("neutral", holder.kind),
       ],
     },
-    numberColumn("Messages", "messages"),
+    minor(numberColumn("Messages", "messages")),
     numberColumn("Size", "bytes", size),
     minor({ label: "Share", cell: ({ bytes }) => share(Math.min(100, (100 * bytes) / (whole || 1))) }),
   ];

@@ -68,18 +68,22 @@ export function durablesCard(list, placeColumn, lastColumn = OLDEST) {
   return listing({ ...list, path: "durables", columns, identify: (row) => JSON.stringify(identityOf(row)) });
 }
 
-/** @param {Omit<Listing<Consumer>, "columns" | "identify">} list */
-export function consumersCard(list) {
+/** @type {Column<Consumer>[]} */
+const CLIENT = [
+  textColumn("Client ID", "client_id"),
+  minor({
+    label: "Connection",
+    cell: ({ protocol, connection: id }) => link(`${id} (${protocol})`, "connection", { id }),
+  }),
+];
+
+/**
+ * @param {Omit<Listing<Consumer>, "columns" | "identify">} list
+ * @param {Column<Consumer>[]} clientColumns None on a connection's own page.
+ */
+export function consumersCard(list, clientColumns = CLIENT) {
   /** @type {Column<Consumer>[]} */
-  const naming = [
-    textColumn("Client ID", "client_id"),
-    minor({
-      label: "Connection",
-      cell: ({ protocol, connection: id }) => link(`${protocol} ${id}`, "connection", { id }),
-    }),
-    { label: "Destination", sort: "destination", cell: source },
-    SELECTOR,
-  ];
+  const naming = [...clientColumns, { label: "Destination", sort: "destination", cell: source }, SELECTOR];
   const columns = [...naming.map(even), PENDING, IN_FLIGHT, DISPATCHED, ENQUEUED, DEQUEUED];
   return listing({ ...list, columns, identify: (consumer) => consumer.id });
 }
