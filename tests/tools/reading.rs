@@ -107,7 +107,7 @@ fn verify_names_the_file_the_offset_and_the_message_and_changes_nothing() {
         let (damage, lost) = (&outcome.json()["damage"], &outcome.json()["lost"]);
         assert_eq!((outcome.code, damage.as_array().unwrap().len()), (1, 1));
         assert!(segment.ends_with(damage[0]["file"].as_str().unwrap()));
-        assert!((at - 100..at).contains(&damage[0]["offset"].as_u64().unwrap()));
+        assert!((at.saturating_sub(100)..at).contains(&damage[0]["offset"].as_u64().unwrap()));
         assert_eq!([&lost[0]["first"], &lost[0]["last"]], [number, number]);
         assert_eq!(lost[0]["subscriptions"][0], "away:durable");
         let text = specimen.run(&["verify"]);

@@ -235,13 +235,14 @@ impl Cursor {
     }
 
     fn first_owed(&self, lane: &Lane, mut seqs: Range<Seq>) -> Option<Range<Seq>> {
-        loop {
+        while !seqs.is_empty() {
             let unsettled = self.settled.first_absent(seqs.clone())?;
             seqs.start = unsettled.end;
             if let Some(owed) = lane.gone.first_absent(unsettled) {
                 return Some(owed);
             }
         }
+        None
     }
 
     fn count(&mut self, lane: &mut Lane, settled: Tally, cause: Cause) {
@@ -258,6 +259,9 @@ fn each_seq(seqs: Range<Seq>) -> impl Iterator<Item = Seq> {
 }
 
 fn pop_first_in<V>(map: &mut BTreeMap<Seq, V>, seqs: &Range<Seq>) -> Option<(Seq, V)> {
+    if map.is_empty() {
+        return None;
+    }
     let seq = *map.range(seqs.clone()).next()?.0;
     map.remove_entry(&seq)
 }

@@ -9,18 +9,39 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::store::Seq;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Parts")]
 pub struct SeqSet {
     /// Everything below is in the set, and this is not.
     offset: Seq,
-    /// The rest, by the upper 32 bits. No bitmap is empty.
+    /// The rest, while that is one stretch, as what is in flight usually is. Else `0..0`.
+    stretch: Range<Seq>,
+    /// The rest otherwise, by the upper 32 bits. No bitmap is empty.
     above: BTreeMap<u32, Bitmap>,
+}
+
+type Parts = (Seq, Range<Seq>, BTreeMap<u32, Bitmap>);
+
+impl TryFrom<Parts> for SeqSet {
+    type Error = &'static str;
+
+    fn try_from((offset, stretch, above): Parts) -> Result<Self, Self::Error> {
+        let stands_alone = offset < stretch.start && !stretch.is_empty() && above.is_empty();
+        if !stands_alone && stretch != Range::default() {
+            return Err("a set's stretch is out of place");
+        }
+        Ok(Self {
+            offset,
+            stretch,
+            above,
+        })
+    }
 }
 
 impl SeqSet {
     pub fn below(offset: Seq) -> Self {
         Self {
             offset,
-            above: BTreeMap::new(),
+            ..Self::default()
         }
     }
 
@@ -29,7 +50,7 @@ impl SeqSet {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.offset == Seq(0) && self.above.is_empty()
+        self.offset == Seq(0) && self.stretch.is_empty() && self.above.is_empty()
     }
 
     pub fn len(&self) -> u64 {
@@ -39,6 +60,7 @@ impl SeqSet {
     pub fn contains(&self, seq: Seq) -> bool {
         let (upper, lower) = split(seq);
         seq < self.offset
+            || self.stretch.contains(&seq)
             || self
                 .above
                 .get(&upper)
@@ -46,39 +68,49 @@ impl SeqSet {
     }
 
     pub fn count(&self, seqs: Range<Seq>) -> u64 {
-        let below = seqs.end.min(self.offset).0.saturating_sub(seqs.start.0);
+        let overlap = |with: &Range<Seq>| {
+            let (start, end) = (seqs.start.max(with.start), seqs.end.min(with.end));
+            end.0.saturating_sub(start.0)
+        };
+        let plain = overlap(&(Seq(0)..self.offset)).saturating_add(overlap(&self.stretch));
         let above = self
             .above
             .iter()
             .filter_map(|(upper, bits)| Some(bits.0.range_cardinality(lower_part(&seqs, *upper)?)));
-        above.fold(below, u64::saturating_add)
+        above.fold(plain, u64::saturating_add)
     }
 
     /// The highest member.
     pub fn last(&self) -> Option<Seq> {
         match self.above.last_key_value() {
             Some((upper, bits)) => Some(join(*upper, bits.0.max()?)),
-            None => self.offset.0.checked_sub(1).map(Seq),
+            None => self.offset.max(self.stretch.end).0.checked_sub(1).map(Seq),
         }
     }
 
     /// The lowest member from `from` on.
+    #[inline]
     pub fn next_present(&self, from: Seq) -> Option<Seq> {
         if from < self.offset {
-            return Some(from);
+            Some(from)
+        } else if self.above.is_empty() {
+            Some(from.max(self.stretch.start)).filter(|seq| *seq < self.stretch.end)
+        } else {
+            self.next_bit(from)
         }
-        self.above.range(split(from).0..).find_map(|(upper, bits)| {
-            let lower = bits
-                .0
-                .range(lower_part(&(from..Seq::MAX), *upper)?)
-                .next()?;
-            Some(join(*upper, lower))
-        })
     }
 
     /// The lowest number from `from` on that is no member.
+    #[inline]
     pub fn next_absent(&self, from: Seq) -> Seq {
-        self.end_of_bits(from.max(self.offset))
+        let from = from.max(self.offset);
+        if self.stretch.contains(&from) {
+            self.stretch.end
+        } else if self.above.is_empty() {
+            from
+        } else {
+            self.end_of_bits(from)
+        }
     }
 
     /// The first stretch of members within `seqs`.
@@ -90,6 +122,7 @@ impl SeqSet {
     }
 
     /// The first stretch within `seqs` that has no member.
+    #[inline]
     pub fn first_absent(&self, seqs: Range<Seq>) -> Option<Range<Seq>> {
         let start = Some(self.next_absent(seqs.start)).filter(|start| *start < seqs.end)?;
         Some(
@@ -109,15 +142,20 @@ impl SeqSet {
     }
 
     pub fn insert(&mut self, seqs: Range<Seq>) {
-        if seqs.start > self.offset {
-            for upper in split(seqs.start).0..=split(seqs.end).0 {
-                if let Some(part) = lower_part(&seqs, upper) {
-                    self.above.entry(upper).or_default().0.insert_range(part);
-                }
-            }
-        } else if seqs.end > self.offset {
-            self.offset = self.end_of_bits(seqs.end);
-            self.clear_bits(Seq(0)..self.offset);
+        if seqs.is_empty() || seqs.end <= self.offset {
+            return;
+        }
+        let Range { start, end } = self.stretch;
+        if seqs.start <= self.offset {
+            self.offset = self.next_absent(seqs.end);
+            self.clear_above(Seq(0)..self.offset);
+        } else if start < end && seqs.start <= end && start <= seqs.end {
+            self.stretch = start.min(seqs.start)..end.max(seqs.end);
+        } else if start >= end && self.above.is_empty() {
+            self.stretch = seqs;
+        } else {
+            self.spill();
+            self.set_bits(seqs);
         }
     }
 
@@ -125,13 +163,49 @@ impl SeqSet {
         if seqs.is_empty() {
             return;
         }
-        self.clear_bits(seqs.clone());
+        self.clear_above(seqs.clone());
         if seqs.start < self.offset {
             let old_offset = std::mem::replace(&mut self.offset, seqs.start);
             self.insert(seqs.end..old_offset);
         }
     }
 
+    fn clear_above(&mut self, seqs: Range<Seq>) {
+        let Range { start, end } = self.stretch;
+        match (seqs.start <= start, seqs.end >= end) {
+            (true, true) => self.stretch = Range::default(),
+            (true, false) => self.stretch.start = start.max(seqs.end),
+            (false, true) => self.stretch.end = end.min(seqs.start),
+            (false, false) => self.spill(),
+        }
+        if !self.above.is_empty() {
+            self.clear_bits(seqs);
+        }
+    }
+
+    fn spill(&mut self) {
+        let stretch = std::mem::take(&mut self.stretch);
+        self.set_bits(stretch);
+    }
+
+    #[inline(never)]
+    fn next_bit(&self, from: Seq) -> Option<Seq> {
+        self.above.range(split(from).0..).find_map(|(upper, bits)| {
+            let rest = lower_part(&(from..Seq::MAX), *upper)?;
+            Some(join(*upper, bits.0.range(rest).next()?))
+        })
+    }
+
+    #[inline(never)]
+    fn set_bits(&mut self, seqs: Range<Seq>) {
+        for upper in split(seqs.start).0..=split(seqs.end).0 {
+            if let Some(part) = lower_part(&seqs, upper) {
+                self.above.entry(upper).or_default().0.insert_range(part);
+            }
+        }
+    }
+
+    #[inline(never)]
     fn end_of_bits(&self, mut seq: Seq) -> Seq {
         loop {
             let (upper, lower) = split(seq);
@@ -143,6 +217,7 @@ impl SeqSet {
         }
     }
 
+    #[inline(never)]
     fn clear_bits(&mut self, seqs: Range<Seq>) {
         self.above.retain(|upper, bits| {
             if let Some(part) = lower_part(&seqs, *upper) {
@@ -198,20 +273,28 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_stored_stretch_has_to_lie_above_the_offset() {
+        assert!(postcard::from_bytes::<SeqSet>(&[5, 6, 9, 0]).is_ok());
+        assert!(postcard::from_bytes::<SeqSet>(&[6, 6, 9, 0]).is_err());
+    }
+
+    #[test]
     fn agrees_with_a_vector_of_flags() {
         const SPAN: u64 = 20_000;
-        for seed in 0..60 {
+        for seed in 0..120 {
             let hasher = BuildHasherDefault::<DefaultHasher>::default();
             let random =
                 |step: u32, role: u8, bound: u64| hasher.hash_one((seed, step, role)) % bound;
             // The window lies at zero, across two containers, or across two bitmaps.
             let base = [0, (1 << 16) - SPAN / 2, (1 << 32) - SPAN / 2][seed % 3];
             let (mut set, mut flags) = (SeqSet::below(Seq(base)), vec![false; SPAN as usize + 1]);
+            // Within a few numbers, the set is often one stretch, and ranges meet end to end.
+            let span = [SPAN, 12][seed / 3 % 2];
             for step in 0..200 {
                 let pick = |role| {
-                    let start = random(step, role, SPAN + 2000).saturating_sub(2000);
+                    let start = random(step, role, span + span / 10).saturating_sub(span / 10);
                     let longest = [2, 50, 6000][random(step, role + 1, 3) as usize];
-                    let end = (start + random(step, role + 2, longest)).min(SPAN);
+                    let end = (start + random(step, role + 2, longest.min(span))).min(span);
                     (
                         start as usize..end as usize,
                         Seq(base + start)..Seq(base + end),
