@@ -79,14 +79,27 @@ impl Address<&str> {
 
     /// The elements of a composite, or the one address itself; trimmed, and without `?options`.
     pub fn parts(self) -> impl Iterator<Item = Self> + Clone {
-        let names = self.name.split_once('?').map_or(self.name, |split| split.0);
-        names.split(',').map(move |part| {
+        let mut rest = Some(self.name);
+        std::iter::from_fn(move || {
+            let names = rest.take()?;
+            // Every publish comes through here, nearly always with one plain name.
+            if names
+                .bytes()
+                .all(|byte| (b'-'..=b'z').contains(&byte) && !matches!(byte, b':' | b'?'))
+            {
+                return Some(Self {
+                    name: names,
+                    ..self
+                });
+            }
+            let (part, behind) = names.split_at(names.find([',', '?']).unwrap_or(names.len()));
+            rest = behind.strip_prefix(',');
             let name = part.trim();
             let with_scheme = AddressKind::ALL.into_iter().find_map(|kind| {
                 let name = name.strip_prefix(kind.scheme())?;
                 Some(Self { kind, name })
             });
-            with_scheme.unwrap_or(Self { name, ..self })
+            Some(with_scheme.unwrap_or(Self { name, ..self }))
         })
     }
 
@@ -104,7 +117,8 @@ impl<Name: fmt::Display> fmt::Display for Address<Name> {
 }
 
 pub fn is_pattern(name: &str) -> bool {
-    name.split('.').any(|word| word == "*" || word == ">")
+    let mut words = name.as_bytes().split(|byte| *byte == b'.');
+    words.any(|word| matches!(word, b"*" | b">"))
 }
 
 /// Words are split on `.`; `*` stands for one word, and `>` for all the rest, or none.

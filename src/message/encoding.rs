@@ -25,6 +25,7 @@ pub trait Writer {
 }
 
 impl Writer for Vec<u8> {
+    #[inline]
     fn put_number(&mut self, mut number: u64) {
         while number >= 0x80 {
             self.push(number as u8 | 0x80);
@@ -74,11 +75,12 @@ impl<'a> Reader<'a> {
         self.array().map(|[byte]| byte)
     }
 
+    #[inline]
     pub fn number(&mut self) -> Result<u64, Malformed> {
         let mut number = 0;
-        for shift in (0..64).step_by(7) {
+        for group in 0..u64::BITS.div_ceil(7) {
             let byte = self.byte()?;
-            number |= u64::from(byte & 0x7f) << shift;
+            number |= u64::from(byte & 0x7f) << (7 * group);
             if byte < 0x80 {
                 return Ok(number);
             }
@@ -86,6 +88,7 @@ impl<'a> Reader<'a> {
         Err(Malformed("number"))
     }
 
+    #[inline]
     pub fn signed(&mut self) -> Result<i64, Malformed> {
         let zigzag = self.number()?;
         Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
@@ -96,6 +99,7 @@ impl<'a> Reader<'a> {
         T::try_from(self.signed()?).map_err(|_| Malformed("number"))
     }
 
+    #[inline]
     pub fn bytes(&mut self) -> Result<&'a [u8], Malformed> {
         let length = usize::try_from(self.number()?).map_err(|_| Malformed("length"))?;
         let (bytes, rest) = self.0.split_at_checked(length).ok_or(Malformed("length"))?;
@@ -103,6 +107,7 @@ impl<'a> Reader<'a> {
         Ok(bytes)
     }
 
+    #[inline]
     pub fn text(&mut self) -> Result<&'a str, Malformed> {
         str::from_utf8(self.bytes()?).map_err(|_| Malformed("text"))
     }

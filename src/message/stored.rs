@@ -41,9 +41,10 @@ impl<'a> Message<'a> {
 
     /// The bytes of headers, properties and body that the sender chose: what size limits count.
     pub fn content_len(&self) -> usize {
-        let names = self.addresses().into_iter().flatten().map(|to| to.name);
-        let texts = self.texts().into_iter().flatten().chain(names);
-        texts.map(str::len).sum::<usize>()
+        let texts = self.texts().map(|text| text.map_or(0, str::len));
+        let names = self.addresses().map(|to| to.map_or(0, |to| to.name.len()));
+        texts.iter().sum::<usize>()
+            + names.iter().sum::<usize>()
             + self.properties.0.len()
             + self.body.bytes.map_or(0, <[u8]>::len)
     }
@@ -55,16 +56,15 @@ impl<'a> Message<'a> {
 
     pub fn encode(&self, out: &mut Vec<u8>) {
         let (texts, addresses) = (self.texts(), self.addresses());
-        let flags = [
-            self.persistent,
-            self.body.bytes.is_some(),
-            self.body.compressed,
-            self.expires.is_some(),
-        ]
-        .into_iter()
-        .chain(texts.iter().map(Option::is_some))
-        .chain(addresses.iter().map(Option::is_some));
-        out.put_number(flags.rev().fold(0, |bits, set| bits << 1 | u64::from(set)));
+        let present = presence(&texts) | presence(&addresses) << texts.len();
+        let flag = |bit: u64, is_set: bool| if is_set { bit } else { 0 };
+        out.put_number(
+            flag(PERSISTENT, self.persistent)
+                | flag(HAS_BODY, self.body.bytes.is_some())
+                | flag(COMPRESSED, self.body.compressed)
+                | flag(EXPIRES, self.expires.is_some())
+                | present << FIRST_OPTIONAL_BIT,
+        );
         out.extend([self.body.kind as u8, self.priority]);
         out.put_text(self.id.connection);
         out.put_signed(self.id.session);
@@ -76,11 +76,9 @@ impl<'a> Message<'a> {
         if let Some(expires) = self.expires {
             out.put_number(expires.0);
         }
-        for text in texts.into_iter().flatten() {
-            out.put_text(text);
-        }
-        for address in addresses.into_iter().flatten() {
-            address.encode(out);
+        if present != 0 {
+            texts.iter().flatten().for_each(|text| out.put_text(text));
+            addresses.iter().flatten().for_each(|to| to.encode(out));
         }
         out.put_bytes(self.properties.0);
         out.extend_from_slice(self.body.bytes.unwrap_or_default());
@@ -143,7 +141,13 @@ impl<'a> Message<'a> {
     }
 }
 
+/// A bit for each field, from the lowest.
+fn presence<T>(fields: &[Option<T>]) -> u64 {
+    (fields.iter().rev()).fold(0, |bits, field| bits << 1 | u64::from(field.is_some()))
+}
+
 /// Reads the fields whose bits are set among the lowest `N` of `present`, and shifts those out.
+#[inline]
 fn optionals<T: Copy, const N: usize>(
     present: &mut u64,
     mut read: impl FnMut() -> Result<T, Malformed>,

@@ -87,6 +87,15 @@ impl Store {
     }
 
     pub(super) fn find(&mut self, lane: LaneId, seq: Seq) -> Option<Stored> {
+        if let Some((&segment, newest)) = self.heap_indexes.last_key_value()
+            && let Some(entry) = newest.find(lane, seq)
+        {
+            return Some(Stored {
+                lane,
+                segment,
+                entry,
+            });
+        }
         let segment = self.state.placement.run_of(lane, seq)?.1.segment;
         let found = self.find_in(segment, lane, seq);
         self.or_stop(found).ok()?.map(|entry| Stored {

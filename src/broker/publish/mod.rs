@@ -285,11 +285,10 @@ impl Broker {
 
     /// Whether anyone is owed the destination's messages through the log.
     pub(super) fn is_owed(&self, id: DestinationId) -> bool {
-        self.store
-            .state()
-            .subscribers(id, SubscriptionId(0))
-            .next()
-            .is_some()
+        let state = self.store.state();
+        // The count is the quicker to look up, but leaves out retention.
+        (state.lanes.get(&id.main_lane())).is_some_and(|lane| lane.subscribers > 0)
+            || state.subscribers(id, SubscriptionId(0)).next().is_some()
     }
 
     fn place(&mut self, parcel: Parcel<'_>, now: Timestamp) {

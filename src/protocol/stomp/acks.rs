@@ -13,7 +13,7 @@ const NACK_CAUSE: &str = "a STOMP client refused the message with NACK";
 pub fn write_ack_header(consumer: ConsumerId, tag: Tag, frame: &mut FrameWriter<'_>) {
     frame
         .number("ack", consumer.0)
-        .append("-")
+        .append_literal("-")
         .append_number(tag.0);
 }
 
@@ -111,8 +111,11 @@ impl Subscriptions {
     }
 
     fn by_ack_header(&mut self, value: &str) -> Option<Named<'_>> {
-        let (consumer, tag) = value.split_once('-')?;
-        let (consumer, tag) = (ConsumerId(consumer.parse().ok()?), Tag(tag.parse().ok()?));
+        let (consumer, tag) = value.split_at(value.bytes().position(|byte| byte == b'-')?);
+        let (consumer, tag) = (
+            ConsumerId(consumer.parse().ok()?),
+            Tag(tag[1..].parse().ok()?),
+        );
         let subscription = self.by_consumer.get_mut(&consumer)?;
         (tag <= subscription.last_tag?).then_some(Named {
             consumer,

@@ -23,17 +23,18 @@ impl Conversation {
         let frame = &mut FrameWriter::new(out, self.version, "MESSAGE");
         let destinations = &self.destinations;
         destinations.write("destination", delivery.destination, frame);
-        spell_out(&message.id, &mut self.message_id);
-        frame
-            .header("message-id", &self.message_id)
-            .optional("subscription", subscription.id.as_deref());
+        write_id(&message.id, frame);
+        frame.optional("subscription", subscription.id.as_deref());
         match (subscription.ack_mode, self.version) {
             (AckMode::Auto, _) => {}
             (_, Version::V1_2) => {
                 subscription.last_tag = Some(delivery.tag);
                 write_ack_header(delivery.consumer, delivery.tag, frame);
             }
-            _ => subscription.ledger.record(&self.message_id, delivery.tag),
+            _ => {
+                spell_out(&message.id, &mut self.message_id);
+                subscription.ledger.record(&self.message_id, delivery.tag);
+            }
         }
         write_fields(delivery, destinations, frame);
         let payload = Payload::of(message, subscription, self.max_message_bytes);
@@ -56,6 +57,17 @@ impl Conversation {
     }
 }
 
+fn write_id(id: &MessageId<'_>, frame: &mut FrameWriter<'_>) {
+    if id.foreign.is_some() {
+        frame.header("message-id", &id.to_string());
+        return;
+    }
+    frame.header("message-id", id.connection);
+    for number in [id.session, id.producer, id.sequence] {
+        frame.append_colon().append_number(number);
+    }
+}
+
 /// Gives what the id displays as, without the formatting machinery for the usual kind.
 fn spell_out(id: &MessageId<'_>, text: &mut String) {
     text.clear();
@@ -73,13 +85,12 @@ fn spell_out(id: &MessageId<'_>, text: &mut String) {
 
 fn write_fields(delivery: &Delivery<'_>, destinations: &Destinations, frame: &mut FrameWriter<'_>) {
     let message = &delivery.message;
-    let flag = |is_set: bool| is_set.then_some("true");
     frame
         .number("timestamp", message.timestamp.0)
         .number("expires", message.expires.map_or(0, |time| time.0))
         .number("priority", message.priority)
-        .optional("persistent", flag(message.persistent))
-        .optional("redelivered", flag(delivery.redeliveries > 0))
+        .flag("persistent", message.persistent)
+        .flag("redelivered", delivery.redeliveries > 0)
         .optional("correlation-id", message.correlation_id)
         .optional("type", message.type_name)
         .optional("JMSXUserID", message.user_id);
@@ -87,7 +98,7 @@ fn write_fields(delivery: &Delivery<'_>, destinations: &Destinations, frame: &mu
         frame
             .header("JMSXGroupID", group)
             .number("JMSXGroupSeq", message.group_sequence)
-            .optional("JMSXGroupFirstForConsumer", flag(delivery.first_of_group));
+            .flag("JMSXGroupFirstForConsumer", delivery.first_of_group);
     }
     if let Some(address) = message.reply_to {
         destinations.write("reply-to", address, frame);

@@ -2,8 +2,6 @@
 
 use std::collections::HashMap;
 
-use memchr::memchr2;
-
 use super::frame::FrameWriter;
 use super::headers::kept_name;
 use crate::broker::Refusal;
@@ -70,7 +68,7 @@ impl Destinations {
         scratch: &'a mut String,
         context: &mut Context<'_>,
     ) -> Result<Address<&'a str>, Refusal> {
-        if memchr2(b',', b'?', text.as_bytes()).is_none()
+        if !text.bytes().any(|byte| matches!(byte, b',' | b'?'))
             && let Some(address) = prefixed(text.trim_ascii())
         {
             return Ok(address);
@@ -128,8 +126,10 @@ impl Destinations {
     /// Writes a header that names `address` as this connection knows it.
     pub fn write(&self, header: &'static str, address: Address<&str>, frame: &mut FrameWriter<'_>) {
         frame.start(header);
-        if memchr2(b',', b':', address.name.as_bytes()).is_none() {
-            frame.append(prefix(address.kind)).append(address.name);
+        if !address.name.bytes().any(|byte| matches!(byte, b',' | b':')) {
+            frame
+                .append_literal(prefix(address.kind))
+                .append(address.name);
             return;
         }
         for (index, part) in address.parts().enumerate() {

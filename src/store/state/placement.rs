@@ -95,39 +95,20 @@ impl Placement {
     }
 
     pub(super) fn add(&mut self, lane: LaneId, segment: SegmentId, entry: &Entry) {
-        let newest = self
-            .runs
-            .range(
-                ..RunId {
-                    lane,
-                    first: entry.seq,
-                },
-            )
-            .next_back();
-        let newest = newest.filter(|(id, run)| id.lane == lane && run.segment == segment);
-        let (end, live_bytes, earliest_due) = (entry.seq.next(), entry.size.into(), entry.due);
+        let (first, live_bytes) = (entry.seq, entry.size.into());
+        let id = RunId { lane, first };
         let added = Run {
-            end,
+            end: first.next(),
             segment,
             live_bytes,
-            earliest_due,
+            earliest_due: entry.due,
         };
-        let usage = self.usage.entry(segment).or_default();
-        match newest
-            .map(|(id, _)| *id)
-            .and_then(|id| self.runs.get_mut(&id))
-        {
-            Some(run) => {
+        match (self.runs.last_below_mut(&id), self.usage.get_mut(&segment)) {
+            (Some((newest, run)), Some(usage)) if newest.lane == lane && run.segment == segment => {
                 run.absorb(&added);
                 usage.live_bytes = usage.live_bytes.saturating_add(live_bytes);
             }
-            None => self.insert(
-                RunId {
-                    lane,
-                    first: entry.seq,
-                },
-                added,
-            ),
+            _ => self.insert(id, added),
         }
     }
 

@@ -76,6 +76,15 @@ impl<K: Ord + Clone + Serialize, V: Serialize> Table<K, V> {
         self.rows.get_mut(key).map(Box::as_mut)
     }
 
+    /// The row with the highest key below `end`.
+    pub fn last_below_mut(&mut self, end: &K) -> Option<(&K, &mut V)> {
+        let (key, row) = self.rows.range_mut(..end).next_back()?;
+        if let Some(snapshot) = &mut self.snapshot {
+            snapshot.before_change(key, Some(row));
+        }
+        Some((key, row))
+    }
+
     /// Changes those rows among `keys` that are `wanted`.
     pub fn update(
         &mut self,

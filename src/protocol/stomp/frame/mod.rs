@@ -53,18 +53,21 @@ impl<'a> Frame<'a> {
     }
 
     /// The header at this position of [`Self::headers`].
+    #[inline]
     pub fn header_at(&self, index: usize) -> (&'a str, &'a str) {
         let HeaderPlace { name, value } = self.places[index].clone();
         (&self.head[name], &self.head[value])
     }
 
     /// Of repeated headers, the first counts.
+    #[inline]
     pub fn header(&self, name: &str) -> Option<&'a str> {
         let place = find(self.places, self.head.as_bytes(), name)?;
         Some(&self.head[place.value.clone()])
     }
 }
 
+#[inline]
 fn find<'a>(places: &'a [HeaderPlace], head: &[u8], name: &str) -> Option<&'a HeaderPlace> {
     places.iter().find(|place| {
         place.name.len() == name.len() && head[place.name.clone()] == *name.as_bytes()

@@ -10,6 +10,7 @@ pub struct FrameWriter<'a> {
 }
 
 impl<'a> FrameWriter<'a> {
+    #[inline]
     pub fn new(out: &'a mut Vec<u8>, version: Version, command: &str) -> Self {
         out.extend_from_slice(command.as_bytes());
         Self { out, version }
@@ -59,6 +60,27 @@ impl<'a> FrameWriter<'a> {
         self
     }
 
+    /// Like [`Self::append`], for a text that needs no escapes.
+    #[inline]
+    pub fn append_literal(&mut self, text: &'static str) -> &mut Self {
+        self.out.extend_from_slice(text.as_bytes());
+        self
+    }
+
+    #[inline]
+    pub fn append_colon(&mut self) -> &mut Self {
+        push_special(b':', self.version, self.out);
+        self
+    }
+
+    #[inline]
+    pub fn flag(&mut self, name: &'static str, is_set: bool) -> &mut Self {
+        if is_set {
+            self.start(name).append_literal("true");
+        }
+        self
+    }
+
     #[inline]
     pub fn append_number(&mut self, number: impl itoa::Integer) -> &mut Self {
         let mut digits = itoa::Buffer::new();
@@ -75,21 +97,36 @@ impl<'a> FrameWriter<'a> {
     }
 }
 
+/// The bytes that some version escapes.
+const IS_SPECIAL: [bool; 256] = {
+    let mut table = [false; 256];
+    let mut specials = b"\0\n\r:\\".as_slice();
+    while let [byte, rest @ ..] = specials {
+        table[*byte as usize] = true;
+        specials = rest;
+    }
+    table
+};
+
 fn push_escaped(text: &str, version: Version, out: &mut Vec<u8>) {
-    let is_special = |byte: &u8| matches!(byte, b'\n' | b'\r' | b':' | b'\\' | 0);
     let mut rest = text.as_bytes();
-    while let Some(special) = rest.iter().position(is_special) {
+    while let Some(special) = rest.iter().position(|byte| IS_SPECIAL[usize::from(*byte)]) {
         out.extend_from_slice(&rest[..special]);
-        match (rest[special], version) {
-            // No version can escape a NUL, and most clients end the frame at the first one.
-            (0, _) => out.extend_from_slice("\u{fffd}".as_bytes()),
-            (b'\n', _) => out.extend_from_slice(b"\\n"),
-            (b'\r', Version::V1_2) => out.extend_from_slice(b"\\r"),
-            (b':', Version::V1_1 | Version::V1_2) => out.extend_from_slice(b"\\c"),
-            (b'\\', Version::V1_1 | Version::V1_2) => out.extend_from_slice(b"\\\\"),
-            (byte, _) => out.push(byte),
-        }
+        push_special(rest[special], version, out);
         rest = &rest[special + 1..];
     }
     out.extend_from_slice(rest);
+}
+
+#[inline]
+fn push_special(byte: u8, version: Version, out: &mut Vec<u8>) {
+    match (byte, version) {
+        // No version can escape a NUL, and most clients end the frame at the first one.
+        (0, _) => out.extend_from_slice("\u{fffd}".as_bytes()),
+        (b'\n', _) => out.extend_from_slice(b"\\n"),
+        (b'\r', Version::V1_2) => out.extend_from_slice(b"\\r"),
+        (b':', Version::V1_1 | Version::V1_2) => out.extend_from_slice(b"\\c"),
+        (b'\\', Version::V1_1 | Version::V1_2) => out.extend_from_slice(b"\\\\"),
+        _ => out.push(byte),
+    }
 }
