@@ -10,26 +10,26 @@ use super::format::frame::Head;
 use super::format::header::{FileKind, HEADER_LEN};
 use super::format::names::{Origin, SegmentName};
 use super::format::record::{Record, SEAL_LEN};
+use super::shelf::open_segment;
 use super::space::{Draft, Need, Space};
 use super::{Position, SegmentId};
 
 /// Offsets are 32 bits, and a frame's length 31.
 const LONGEST_SEGMENT: usize = 1 << 31;
+const PAGE: usize = 4096;
 
 /// A segment with its header, its blocks and a durable name, and no records yet.
 pub struct Blank {
     pub name: SegmentName,
     pub file: Box<dyn File>,
+    /// It still holds an earlier segment's bytes, which its new salt makes meaningless.
+    pub is_reused: bool,
 }
 
 impl Blank {
     /// It starts out small if the disk has no room for a whole one.
     pub fn prepare(space: &mut Space, id: SegmentId, need: Need) -> Result<Self> {
-        let name = SegmentName {
-            id,
-            origin: Origin::Log,
-            salt: space.disk.fresh_salt(),
-        };
+        let name = Self::fresh_name(space, id);
         let mut draft = Draft::start(space, name.file(), need)?;
         if let Err(error) = Self::fill(&mut draft, space, name, need) {
             return draft.abandon(space).and(Err(error));
@@ -38,7 +38,33 @@ impl Blank {
         Ok(Self {
             name,
             file: draft.file,
+            is_reused: false,
         })
+    }
+
+    /// Takes over the file of a retired segment. That saves freeing its blocks and cached pages
+    /// and allocating others, which costs more than writing them.
+    pub fn reuse(space: &mut Space, id: SegmentId, retired: SegmentName) -> Result<Self> {
+        let name = Self::fresh_name(space, id);
+        let mut file = open_segment(space.disk.as_mut(), retired)?;
+        file.write(0, &FileKind::Segment.header(name.salt))?;
+        file.flush()?;
+        space.disk.rename(&retired.file(), &name.file())?;
+        space.disk.flush_directory()?;
+        drop(file);
+        Ok(Self {
+            name,
+            file: open_segment(space.disk.as_mut(), name)?,
+            is_reused: true,
+        })
+    }
+
+    fn fresh_name(space: &mut Space, id: SegmentId) -> SegmentName {
+        SegmentName {
+            id,
+            origin: Origin::Log,
+            salt: space.disk.fresh_salt(),
+        }
     }
 
     fn fill(draft: &mut Draft, space: &mut Space, name: SegmentName, need: Need) -> Result<()> {
@@ -66,12 +92,22 @@ pub struct Log {
     buffer_start: usize,
     written: usize,
     flushed: usize,
+    /// Below this the file's blocks have been written before.
+    primed: usize,
+    /// A moving average of the bytes in a flush.
+    usual_flush: usize,
     pub spare: Option<Blank>,
 }
 
 impl Log {
-    pub fn new(Blank { name, mut file }: Blank) -> Self {
-        file.expect_appends();
+    pub fn new(blank: Blank) -> Self {
+        let (name, mut file) = (blank.name, blank.file);
+        let primed = if blank.is_reused {
+            file.bytes().len()
+        } else {
+            file.expect_appends();
+            0
+        };
         let (buffer_start, written, flushed) = (HEADER_LEN, HEADER_LEN, HEADER_LEN);
         Self {
             name,
@@ -80,6 +116,8 @@ impl Log {
             buffer_start,
             written,
             flushed,
+            primed,
+            usual_flush: 0,
             spare: None,
         }
     }
@@ -165,15 +203,45 @@ impl Log {
         self.write_out(usize::MAX)?;
         if !self.is_flushed() {
             self.file.flush()?;
+            self.usual_flush = (3 * self.usual_flush + self.written - self.flushed) / 4;
             self.flushed = self.written;
         }
         Ok(())
     }
 
+    pub fn usual_flush(&self) -> usize {
+        self.usual_flush
+    }
+
+    /// Writes up to `stretch` zeros ahead of the log. A flush that reaches a block for the first
+    /// time has to write the file's metadata too, which doubles the time of a small one. The zeros
+    /// make one flush pay that for many. Large flushes would gain nothing by it.
+    pub fn prime(&mut self, stretch: usize) -> Result<()> {
+        let is_worthwhile = (1..stretch / 4).contains(&self.usual_flush);
+        if !is_worthwhile || self.primed > self.end() + 2 * self.usual_flush {
+            return Ok(());
+        }
+        // The page cache makes its folios as large as the writes, and a flush writes a mapped one whole.
+        let piece = (1 << self.usual_flush.ilog2()).max(PAGE);
+        let zeros = vec![0; piece];
+        let start = self.primed.max(self.end().next_multiple_of(PAGE));
+        self.primed = (start + stretch)
+            .next_multiple_of(piece)
+            .min(self.allocated());
+        for offset in (start..self.primed).step_by(piece) {
+            (self.file).write(offset, &zeros[..piece.min(self.primed - offset)])?;
+        }
+        Ok(())
+    }
+
+    pub fn next_id(&self) -> SegmentId {
+        SegmentId(self.name.id.0 + 1)
+    }
+
     pub fn prepare_spare(&mut self, space: &mut Space, need: Need) -> Result<Blank> {
         match self.spare.take() {
             Some(spare) => Ok(spare),
-            None => Blank::prepare(space, SegmentId(self.name.id.0 + 1), need),
+            None => Blank::prepare(space, self.next_id(), need),
         }
     }
 
@@ -191,6 +259,7 @@ impl Log {
         buffer.clear();
         *self = Self {
             buffer,
+            usual_flush: self.usual_flush,
             ..Self::new(next)
         };
         Ok(length)

@@ -161,7 +161,7 @@ fn continue_log(space: &mut Space, replay: &mut Replay) -> Result<Blank> {
     // Frees room for the next segment.
     file.resize(length)?;
     let next = match replay.blank {
-        Some(name) => reuse(space, name)?,
+        Some(name) => reopen(space, name)?,
         None => Blank::prepare(space, SegmentId(last.name.id.0 + 1), Need::Upkeep)?,
     };
     let mut seal = Vec::new();
@@ -198,11 +198,15 @@ fn secure(space: &mut Space, segment: &Replayed) -> Result<()> {
     file.flush()
 }
 
-fn reuse(space: &mut Space, name: SegmentName) -> Result<Blank> {
+fn reopen(space: &mut Space, name: SegmentName) -> Result<Blank> {
     let mut file = open_segment(space.disk.as_mut(), name)?;
     if file.bytes().len() < HEADER_LEN + SEAL_LEN {
         space.grow(file.as_mut(), space.geometry.step(), Need::Upkeep)?;
     }
     file.write(0, &FileKind::Segment.header(name.salt))?;
-    Ok(Blank { name, file })
+    Ok(Blank {
+        name,
+        file,
+        is_reused: false,
+    })
 }

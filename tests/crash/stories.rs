@@ -120,6 +120,38 @@ fn new_messages_arrive_after_all_was_reclaimed_and_the_power_failed() {
 }
 
 #[test]
+fn a_racing_log_reuses_its_files_brings_no_old_message_back_and_lets_them_go_at_rest() {
+    let mut shop = Shop::new();
+    let holds = |shop: &Shop, name: &String, text: &str| {
+        memchr::memmem::find(&shop.disk.read(name), text.as_bytes()).is_some()
+    };
+    let mut was_reused = false;
+    for round in 0..200 {
+        let body = format!("{round:>1000}");
+        shop.send_confirmed(&body).unwrap();
+        assert_eq!(
+            Shop::on(shop.disk.after_power_cut()).drain().pop(),
+            Some(body.clone())
+        );
+        assert_eq!(shop.drain(), [body]);
+        shop.scenario.wait(Duration::from_millis(20)).unwrap();
+        let newest = shop
+            .disk
+            .names()
+            .into_iter()
+            .filter(|name| name.ends_with(".seg"))
+            .max();
+        was_reused = was_reused
+            || (0..round - 30)
+                .any(|old| holds(&shop, newest.as_ref().unwrap(), &format!("{old:>1000}")));
+    }
+    assert!(was_reused);
+    shop.scenario.wait(SETTLING).unwrap();
+    assert!(shop.disk.volume().used() < OVERHEAD);
+    assert_eq!(Shop::on(shop.disk.after_power_cut()).drain(), [""; 0]);
+}
+
+#[test]
 fn a_segment_that_never_got_a_record_does_not_keep_its_room() {
     let mut shop = Shop::new();
     let cuts = shop.cuts_during(|shop| {

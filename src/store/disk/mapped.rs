@@ -244,8 +244,9 @@ impl File for MappedFile {
             end.is_some_and(|end| end <= self.bytes().len()),
             "a write past the end of a file"
         );
+        let has_small_folios = self.advice == Advice::Random && self.access == Access::Write;
         match &self.mapping {
-            Some(mapping) if bytes.len() < LARGE_WRITE && self.access == Access::Write => {
+            Some(mapping) if bytes.len() < LARGE_WRITE && has_small_folios => {
                 // SAFETY: the range is within the mapping, which is writable, and `&mut self`
                 // rules out any other reference into it.
                 unsafe {

@@ -53,6 +53,6 @@ pub trait File {
     #[track_caller]
     fn flush(&mut self) -> Result<()>;
 
-    /// A hint that the file is about to take many small writes.
+    /// A hint that the file, which is not yet cached, is about to take many small writes.
     fn expect_appends(&mut self) {}
 }

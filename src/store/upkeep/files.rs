@@ -21,10 +21,9 @@ impl Store {
         let mut writer = match self.chores.index.take() {
             Some(writer) => writer,
             None => {
-                let unwritten = self
-                    .heap_indexes
-                    .keys()
-                    .find(|id| **id != self.log.name().id);
+                // Where the log races, the segment just sealed is likely to be dead in a moment.
+                let newest = self.log.name().id.0 - u64::from(self.chores.spares.is_racing);
+                let unwritten = self.heap_indexes.keys().next().filter(|id| id.0 < newest);
                 let Some(segment) = unwritten.and_then(|id| self.name_of(*id)) else {
                     return Ok(false);
                 };
@@ -133,16 +132,38 @@ impl Store {
             }
             return Ok(true);
         }
-        let (retired, deleted) = (&self.state.placement.retired, &self.chores.deleted);
-        let doomed = (retired.len() > deleted.len())
-            .then(|| retired.iter().find(|(name, ())| !deleted.contains(name)));
-        let Some((&segment, ())) = doomed.flatten() else {
+        let Some(segment) = self.next_to_delete() else {
+            self.chores.deletion_allowance = 0;
             return Ok(false);
         };
-        if self.wear_away(&segment.index_file())? && self.wear_away(&segment.file())? {
+        let step = self.space.geometry.step() as u64;
+        let Some(allowance) = self.chores.deletion_allowance.checked_sub(step) else {
+            self.chores.request_review();
+            return Ok(false);
+        };
+        self.chores.deletion_allowance = allowance;
+        if self.wear_away(&segment.index_file())?
+            && !self.keep_for_reuse(segment)?
+            && self.wear_away(&segment.file())?
+        {
             self.chores.deleted.insert(segment);
         }
         Ok(true)
+    }
+
+    /// Deleting gives way to clients, but keeps ahead of what they append.
+    pub(super) fn allow_deletion(&mut self, bytes: u64) {
+        self.chores.deletion_allowance += bytes;
+    }
+
+    fn next_to_delete(&self) -> Option<SegmentName> {
+        let (deleted, kept) = (&self.chores.deleted, &self.chores.spares.kept);
+        let retired = &self.state.placement.retired;
+        if retired.len() == deleted.len() + kept.len() {
+            return None;
+        }
+        let mut names = retired.iter().map(|(name, ())| *name);
+        names.find(|name| !deleted.contains(name) && !kept.contains(name))
     }
 
     /// Returns whether the file is gone.

@@ -6,6 +6,7 @@
 mod compaction;
 mod files;
 mod plan;
+mod spares;
 mod sweep;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,6 +16,7 @@ use std::time::Duration;
 use self::compaction::Compaction;
 use self::files::IndexWriter;
 use self::plan::Survey;
+use self::spares::Spares;
 use super::checkpoint::CheckpointWriter;
 use super::error::{Result, StoreError};
 use super::format::names::SegmentName;
@@ -56,6 +58,9 @@ pub(super) struct Chores {
     trash: Vec<String>,
     /// The retired segments whose files are gone, but perhaps not durably.
     deleted: BTreeSet<SegmentName>,
+    /// How many bytes may be deleted although clients keep the loop busy.
+    deletion_allowance: u64,
+    spares: Spares,
     /// `None` if the next review is due whether or not anything changes.
     reviewed: Option<Revision>,
     reviewed_at: Timestamp,
@@ -87,6 +92,7 @@ impl Store {
     pub fn upkeep(&mut self, now: Timestamp) -> Result<()> {
         self.healthy()?;
         let outcome = self.do_chores(now);
+        let outcome = outcome.and_then(|()| self.log.prime(self.space.geometry.slice()));
         self.or_stop(outcome)?;
         self.write_out()
     }
@@ -117,7 +123,8 @@ impl Store {
     }
 
     fn do_chores(&mut self, now: Timestamp) -> Result<()> {
-        if self.chores.latest.0 != self.revision() {
+        let is_quiet = self.chores.latest.0 == self.revision();
+        if !is_quiet {
             self.chores.latest = (self.revision(), now);
         } else if self.wants_mark() && has_passed(MARK_DELAY, self.chores.latest.1, now) {
             self.chores.marked = self.revision();
@@ -131,6 +138,8 @@ impl Store {
         }
         let appended = self.appender.bytes_appended;
         let fresh = appended - std::mem::replace(&mut self.chores.appended_at_upkeep, appended);
+        let spare_time = u64::from(is_quiet || self.is_full());
+        self.allow_deletion(2 * fresh + spare_time * self.space.geometry.step() as u64);
         let steps = 1 + fresh / (self.space.geometry.slice() as u64 / 2);
         for _ in 0..steps.min(MAX_STEPS_PER_TURN) {
             self.chores.is_busy = self.step()?;
@@ -165,6 +174,8 @@ impl Store {
         (self.chores.reviewed, self.chores.reviewed_at) = (Some(self.revision()), now);
         self.chores.resting = Default::default();
         self.start_sweep();
+        self.review_spares(now);
+        self.allow_deletion(self.space.geometry.segment as u64 / 8);
         let is_pressed = self.is_full();
         if is_pressed && self.active_segment_is_wasteful() {
             self.roll(Need::Upkeep)?;
@@ -211,16 +222,6 @@ impl Store {
             .unwrap_or(0);
         let dead = (self.log.end() as u64).saturating_sub(live);
         dead > live.max(self.space.geometry.segment as u64 / 8)
-    }
-
-    fn prepare_spare(&mut self) -> Result<bool> {
-        let is_due = self.log.spare.is_none()
-            && self.log.end() > self.space.geometry.segment / 2
-            && !self.is_full();
-        if is_due {
-            self.log.spare = Some(self.log.prepare_spare(&mut self.space, Need::NewData)?);
-        }
-        Ok(is_due)
     }
 
     fn refill_slice(&mut self) -> Result<bool> {
