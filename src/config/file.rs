@@ -100,6 +100,7 @@ const TOP_LEVEL: &[Field<Config>] = &[
     field!(http, parse: str::parse),
     field!(http_hosts, list: parse_name),
     field!(sync, parse: str::parse),
+    field!(busy_poll, parse: str::parse),
     field!(allow_anonymous, parse: parse_boolean),
     field!(tls, read: |entry| read_tls(entry).map(Some)),
     field!(limits, read: read_limits),

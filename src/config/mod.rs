@@ -40,6 +40,7 @@ pub struct Config {
     pub http_hosts: Vec<String>,
     pub tls: Option<TlsFiles>,
     pub sync: SyncPolicy,
+    pub busy_poll: BusyPoll,
     pub allow_anonymous: bool,
     pub limits: Limits,
     pub store: StoreLimits,
@@ -65,6 +66,7 @@ impl Default for Config {
             http_hosts: Vec::new(),
             tls: None,
             sync: SyncPolicy::default(),
+            busy_poll: BusyPoll::default(),
             allow_anonymous: false,
             limits: Limits::default(),
             store: StoreLimits::default(),
@@ -140,6 +142,29 @@ impl fmt::Display for SyncPolicy {
             Self::Always => formatter.write_str("always"),
             Self::Every(interval) => formatter.write_str(&format_duration(*interval)),
         }
+    }
+}
+
+/// When the loop waits for input without sleeping.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum BusyPoll {
+    /// For a moment, while input keeps coming within one.
+    #[default]
+    Auto,
+    Always,
+    Never,
+}
+
+impl FromStr for BusyPoll {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let choices = [
+            ("auto", Self::Auto),
+            ("always", Self::Always),
+            ("never", Self::Never),
+        ];
+        units::parse_choice(text, &choices)
     }
 }
 

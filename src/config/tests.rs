@@ -11,6 +11,7 @@ listen = ["127.0.0.1:1", "tcp://localhost:2", "ssl://[::1]:3"]
 http = "https://127.0.0.1:4/"
 http_hosts = "mq.example.com"
 sync = "100ms"
+busy_poll = "never"
 allow_anonymous = true
 
 [tls]
@@ -67,6 +68,7 @@ fn each_table_reaches_its_fields() {
     assert_eq!(config.name.as_deref(), Some("JMSServer1"));
     assert_eq!(config.http_hosts, ["mq.example.com"]);
     assert_eq!(config.sync, SyncPolicy::Every(Duration::from_millis(100)));
+    assert_eq!(config.busy_poll, BusyPoll::Never);
     assert!(config.allow_anonymous);
     let limits = Limits {
         max_message_bytes: 1 << 20,

@@ -3,6 +3,7 @@
 //! A socket is registered once, edge-triggered. What needs attention stands in a queue, so the
 //! cost of a turn does not depend on how many connections are idle.
 
+mod company;
 mod connection;
 pub mod descriptors;
 mod handler;
@@ -16,6 +17,7 @@ mod tests;
 mod timers;
 pub mod tls;
 mod transport;
+mod waiting;
 mod writing;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -28,13 +30,16 @@ use slab::Slab;
 pub use handler::{Arrival, Ending, Handler, Intake, Link, SocketId};
 pub use stop::StopHandle;
 
+use crate::config::BusyPoll;
 use crate::protocol::Output;
+use company::Company;
 use connection::{Connection, Phase, Sink};
 use listeners::Listener;
 use memory::Memory;
 use reading::ReadBuffers;
 use stop::StopSignal;
 use transport::{Source, Transport};
+use waiting::Waiting;
 
 const EVENTS_PER_POLL: usize = 1024;
 /// A connection's token is its slab key. The listeners' tokens follow this one.
@@ -58,6 +63,8 @@ pub struct Reactor<T> {
     held: Vec<SocketId>,
     /// Connections whose owner is yet to hear that they have room again.
     roomy: Vec<SocketId>,
+    company: Company,
+    waiting: Waiting,
     timers: BTreeSet<(Instant, SocketId)>,
     buffers: ReadBuffers,
     memory: Memory,
@@ -67,7 +74,7 @@ pub struct Reactor<T> {
 
 impl<T> Reactor<T> {
     /// `max_buffered_bytes` bounds the buffers of all connections together.
-    pub fn new(max_buffered_bytes: usize) -> io::Result<Self> {
+    pub fn new(max_buffered_bytes: usize, busy_poll: BusyPoll) -> io::Result<Self> {
         let poll = Poll::new()?;
         Ok(Self {
             stop: StopSignal::new(poll.registry(), Token(STOP_TOKEN))?,
@@ -81,6 +88,8 @@ impl<T> Reactor<T> {
             to_write: VecDeque::new(),
             held: Vec::new(),
             roomy: Vec::new(),
+            company: Company::new(),
+            waiting: Waiting::new(busy_poll),
             timers: BTreeSet::new(),
             buffers: ReadBuffers::new(),
             memory: Memory::new(max_buffered_bytes),
@@ -88,13 +97,10 @@ impl<T> Reactor<T> {
         })
     }
 
-    /// Sleeps until a socket or a timer needs attention, or `patience` has passed.
+    /// Waits until a socket or a timer needs attention, or `patience` has passed.
     pub fn poll(&mut self, patience: Option<Duration>) -> io::Result<()> {
         let timeout = self.time_until_due().into_iter().chain(patience).min();
-        match self.poll.poll(&mut self.events, timeout) {
-            Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
-            _ => self.now = Instant::now(),
-        }
+        self.now = (self.waiting).wait(&mut self.poll, &mut self.events, timeout)?;
         for event in &self.events {
             let Token(token) = event.token();
             if let Some(connection) = self.connections.get_mut(token) {
@@ -151,7 +157,8 @@ impl<T> Reactor<T> {
     }
 
     fn time_until_due(&self) -> Option<Duration> {
-        if !self.to_visit.is_empty() || !self.to_write.is_empty() || self.has_room_to_announce() {
+        let has_queued = !self.to_visit.is_empty() || !self.to_write.is_empty();
+        if has_queued || self.holds_output() || self.has_room_to_announce() {
             return Some(Duration::ZERO);
         }
         let timer = self.timers.first().map(|&(due, _)| due);

@@ -83,7 +83,7 @@ impl Rig {
     }
 
     fn with_memory(max_buffered_bytes: usize) -> Self {
-        let mut reactor = Reactor::new(max_buffered_bytes).unwrap();
+        let mut reactor = Reactor::new(max_buffered_bytes, BusyPoll::Auto).unwrap();
         let address = reactor.listen(([127, 0, 0, 1], 0).into(), None).unwrap();
         Self {
             reactor,
@@ -224,6 +224,31 @@ fn held_output_is_written_only_when_released() {
     assert_eq!(rustix::io::ioctl_fionread(&client), Ok(0));
     rig.reactor.write_held();
     client.read_exact(&mut [0; 10]).unwrap();
+}
+
+#[test]
+fn a_flush_waits_briefly_for_those_who_shared_the_last_and_never_for_a_lone_publisher() {
+    fn ask(rig: &mut Rig, (client, id): &mut (TcpStream, SocketId)) {
+        client.write_all(b"echo\nhold\n").unwrap();
+        rig.wait_for_input(*id);
+        rig.read_after(Duration::ZERO);
+        rig.reactor.write();
+    }
+    let mut rig = Rig::new();
+    let (mut first, mut second) = (rig.client(), rig.client());
+    ask(&mut rig, &mut first);
+    rig.reactor.write_held();
+    ask(&mut rig, &mut first);
+    let now = Instant::now();
+    assert!(!rig.reactor.expects_company(now));
+
+    ask(&mut rig, &mut second);
+    rig.reactor.write_held();
+    ask(&mut rig, &mut first);
+    assert!(rig.reactor.expects_company(now));
+    assert!(!rig.reactor.expects_company(now + company::GRACE));
+    ask(&mut rig, &mut second);
+    assert!(!rig.reactor.expects_company(now));
 }
 
 #[test]

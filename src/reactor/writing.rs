@@ -64,9 +64,11 @@ impl<T> Reactor<T> {
 
     /// Releases and writes what [`Self::write`] has left.
     pub fn write_held(&mut self) {
+        self.note_company();
         let mut held = std::mem::take(&mut self.held);
         held.drain(..).for_each(|id| self.write_one(id));
         self.held = held;
+        self.company.last_news = Instant::now();
     }
 
     pub(super) fn has_room_to_announce(&self) -> bool {

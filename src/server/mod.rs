@@ -90,7 +90,7 @@ impl Server {
         let files = config.tls.as_ref();
         let tls = files.map(|files| tls::server_config(&files.certificate, &files.key));
         let tls = tls.transpose()?;
-        let mut reactor = Reactor::new(config.limits.max_buffered_bytes)?;
+        let mut reactor = Reactor::new(config.limits.max_buffered_bytes, config.busy_poll)?;
         let mut listen = |listener: &Listener| {
             let address = listener.address;
             let bound = reactor.listen(address, tls.clone().filter(|_| listener.tls));
@@ -140,10 +140,14 @@ fn turn(reactor: &mut Reactor<Conversation>, board: &mut Switchboard) -> io::Res
     reactor.write();
     if reactor.holds_output() || board.broker.wants_flush(board.now) {
         let start = Instant::now();
+        if reactor.expects_company(start) {
+            std::thread::yield_now();
+            return Ok(());
+        }
         board.broker.flush()?;
         board.desk.note_flush(start.elapsed());
+        reactor.write_held();
     }
-    reactor.write_held();
 
     board.broker.upkeep(board.now)?;
     board.desk.note_turn(start.elapsed());
