@@ -46,11 +46,12 @@ impl Outcome<'_> {
 }
 
 impl<'a> Row<'a> {
-    /// A case that involves a JVM gets one run that does not count.
+    /// A case that involves a JVM gets runs that do not count.
     fn rehearsed(case: &'a Case, lab: &mut Lab) -> Self {
         let samples = Ok(Vec::new());
         let mut row = Self { case, samples };
-        if case.needs.iter().any(|product| product.runs_on_jvm()) {
+        let rehearsals = case.needs.iter().map(|product| product.rehearsals()).max();
+        for _ in 0..rehearsals.unwrap_or(0) {
             row.run(lab);
             row.samples = row.samples.map(|_| Vec::new());
         }

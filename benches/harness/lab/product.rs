@@ -35,8 +35,12 @@ impl Product {
     }
 
     /// A JVM is slow until it has compiled what it runs.
-    pub fn runs_on_jvm(self) -> bool {
-        matches!(self, Self::ActiveMq | Self::JmsClient)
+    pub fn rehearsals(self) -> u32 {
+        match self {
+            Self::Restante | Self::JetStream => 0,
+            Self::ActiveMq => 1,
+            Self::JmsClient => 3,
+        }
     }
 
     /// Its version, or else the Debian packages that are missing.

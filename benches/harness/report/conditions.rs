@@ -13,6 +13,7 @@ pub struct Conditions<'a> {
     options: &'a Options,
     machine: String,
     load_average: String,
+    ticks_at_start: Ticks,
     /// Those that the run needs, each with its version or else the packages to install.
     products: Vec<(Product, Result<String, &'static str>)>,
 }
@@ -27,6 +28,7 @@ impl<'a> Conditions<'a> {
             options,
             machine: describe_machine(data)?,
             load_average: loads.split(' ').next().unwrap_or_default().into(),
+            ticks_at_start: Ticks::now().ok_or("cannot read /proc/stat")?,
             products: needed.map(|it| (it, it.version())).collect(),
         })
     }
@@ -50,6 +52,12 @@ impl fmt::Display for Conditions<'_> {
         writeln!(out, "- Rounds: {rounds}. Length of a run: {run_length:?}.")?;
         writeln!(out, "- Machine: {}.", self.machine)?;
         writeln!(out, "- Load average at the start: {}.", self.load_average)?;
+        if let Some(share) = Ticks::now().and_then(|now| now.stolen_since(self.ticks_at_start)) {
+            writeln!(
+                out,
+                "- Processor time lost to other virtual machines: {share:.1} %."
+            )?;
+        }
         for (product, version) in &self.products {
             let name = product.name();
             match version {
@@ -65,6 +73,33 @@ impl fmt::Display for Conditions<'_> {
             writeln!(out, "- Slow, and run only by name or by `all`: {names}.")?;
         }
         Ok(())
+    }
+}
+
+/// Of all cores, since the machine started.
+#[derive(Clone, Copy)]
+struct Ticks {
+    all: f64,
+    stolen: f64,
+}
+
+impl Ticks {
+    fn now() -> Option<Self> {
+        let stat = fs::read_to_string("/proc/stat").ok()?;
+        let counts = stat
+            .split_whitespace()
+            .skip(1)
+            .take(8)
+            .map(|it| it.parse().ok());
+        let counts: Vec<f64> = counts.collect::<Option<_>>()?;
+        let (all, stolen) = (counts.iter().sum(), *counts.last()?);
+        Some(Self { all, stolen })
+    }
+
+    /// As a percentage, once there are ticks enough to tell.
+    fn stolen_since(self, start: Self) -> Option<f64> {
+        let passed = self.all - start.all;
+        (passed >= 1000.0).then(|| 100.0 * (self.stolen - start.stolen) / passed)
     }
 }
 

@@ -15,6 +15,7 @@ pub fn workloads() -> Vec<Workload> {
         selectors(),
         tls(),
         sync_interval(),
+        busy_poll(),
     ]
 }
 
@@ -79,5 +80,28 @@ fn sync_interval() -> Workload {
     Workload::new("sync-100ms", "`--sync 100ms`").cases([
         case(Publishing::PIPELINED).labelled("Restante, 256 in flight"),
         case(Publishing::SINGLE).labelled("Restante, one at a time"),
+    ])
+}
+
+fn busy_poll() -> Workload {
+    let case = |config, pace| {
+        let publishing = Publishing {
+            traffic: Traffic::timed_to_delivery(Mode::NonPersistent),
+            pace,
+            ..Publishing::SINGLE
+        };
+        let settings = Settings {
+            config,
+            ..Settings::default()
+        };
+        publishing.configured(Product::Restante, settings)
+    };
+    let (singly, steadily) = (Pace::InFlight(1), Pace::PerSecond(5000));
+    let title = "The setting `busy_poll`: non-persistent, from publish to delivery";
+    Workload::new("busy-poll", title).cases([
+        case("busy_poll = 'auto'", singly).labelled("auto, one at a time"),
+        case("busy_poll = 'never'", singly).labelled("never, one at a time"),
+        case("busy_poll = 'auto'", steadily).labelled("auto, 5,000/s"),
+        case("busy_poll = 'always'", steadily).labelled("always, 5,000/s"),
     ])
 }
