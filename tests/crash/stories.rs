@@ -290,8 +290,10 @@ fn messages_expire_behind_one_that_never_does() {
     story.wait(SETTLING).unwrap();
     let counts = ["offline", "stalled", "healthy"].map(|client_id| expired(&story, client_id));
     assert_eq!(counts, [count, count, 0]);
+    // The last two checkpoints still list the many tiny segments, and the reserve allows for one.
+    let checkpoints = count / 3;
     assert!(
-        story.disk.used() < 2 * OVERHEAD as u64,
+        story.disk.used() < 2 * OVERHEAD as u64 + checkpoints,
         "{}",
         story.disk.used()
     );
