@@ -1,9 +1,9 @@
 //! Subscribers that are not durable.
 
 use restante::broker::{ConsumerSpec, MISSED_PROPERTY, Seen};
-use restante::message::{Address, Value};
+use restante::message::{Address, Message, Value};
 
-use crate::scenario::{Story, texts};
+use crate::scenario::{Story, text, texts};
 
 fn plain(topic: &str) -> ConsumerSpec {
     ConsumerSpec {
@@ -83,4 +83,19 @@ fn it_can_limit_its_own_backlog_whatever_the_topics_limit() {
         assert_eq!(texts(&received), ["4", "5"]);
         assert_eq!(received[0].property(MISSED_PROPERTY), Some(Value::Long(3)));
     }
+}
+
+#[test]
+fn it_gets_higher_priorities_first_where_they_are_on() {
+    let mut story = Story::new("[topic.t]\npriorities = true");
+    let (_, consumer) = story.consume("plain", plain("t"));
+    for (priority, body) in [(1, "low"), (9, "high")] {
+        let message = Message {
+            priority,
+            ..text(body)
+        };
+        story.try_publish(Address::topic("t"), &message).unwrap();
+    }
+    story.pass(0);
+    assert_eq!(texts(&story.take(consumer)), ["high", "low"]);
 }

@@ -160,3 +160,19 @@ fn when_thousands_of_exclusive_consumers_leave_together_the_next_takes_over() {
     story.pass(0);
     assert_eq!(texts(&story.take(heir)), ["1", "2"]);
 }
+
+#[test]
+fn closing_a_group_frees_the_messages_that_its_consumer_did_not_select() {
+    let mut story = Story::new("");
+    let picky = ConsumerSpec {
+        selector: Some("JMSXGroupSeq <> 2".into()),
+        ..worker(10)
+    };
+    let (_, owner) = story.consume("picky", picky);
+    send(&mut story, [member("g", 1, "1")]);
+    let (_, other) = story.consume("other", worker(10));
+    send(&mut story, [member("g", 2, "2")]);
+    send(&mut story, [member("g", -1, "3")]);
+    assert_eq!(texts(&story.take(owner)), ["1", "3"]);
+    assert_eq!(texts(&story.take(other)), ["2"]);
+}

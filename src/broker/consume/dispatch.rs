@@ -296,10 +296,16 @@ impl Broker {
         match group {
             Group::Own(key) if closes_group => {
                 self.consumers.close_group(consumer, key);
-                // The others may have passed over the group's later messages, in any lane.
+                // The others may have passed over the group's later messages, in any lane, and
+                // over earlier ones that this consumer did not select.
+                let first = if consumer.filter.is_none() {
+                    seq
+                } else {
+                    Seq(0)
+                };
                 for other in self.store.state().cursors_of(cursor.subscription) {
                     self.consumers
-                        .rewind(other, if other == cursor { seq } else { Seq(0) });
+                        .rewind(other, if other == cursor { first } else { Seq(0) });
                 }
             }
             Group::Unclaimed(key) if !closes_group => self.consumers.claim_group(consumer, key),

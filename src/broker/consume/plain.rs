@@ -60,7 +60,7 @@ pub struct Plain {
 
 impl Broker {
     /// Before a message of `size` goes to the topic: gives a subscription to each plain subscriber
-    /// that cannot take it on the heap, or whose backlog has a limit to be held to.
+    /// that cannot take it on the heap, or whose backlog has a limit or priorities.
     pub(in crate::broker) fn catch_laggards(
         &mut self,
         id: DestinationId,
@@ -75,11 +75,13 @@ impl Broker {
         else {
             return Ok(());
         };
-        let is_limited = topic.policy.max_messages.is_some() || topic.policy.max_bytes.is_some();
+        let policy = &topic.policy;
+        let needs_lanes =
+            policy.priorities || policy.max_messages.is_some() || policy.max_bytes.is_some();
         let is_heap_full = self.consumers.plain.loose_bytes.get() + size > MAX_LOOSE_BYTES;
         let lags = |consumer: &&Consumer| {
             consumer.subscription.is_none()
-                && (is_limited
+                && (needs_lanes
                     || is_heap_full
                     || consumer.spec.max_pending.is_some()
                     || consumer.loose_bytes + size > MAX_LOOSE_BYTES_EACH)
