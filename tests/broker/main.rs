@@ -6,6 +6,7 @@ mod durables;
 mod expiry;
 mod guards;
 mod limits;
+mod medley;
 mod model;
 mod plain;
 #[path = "../support/random.rs"]

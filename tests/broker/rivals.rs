@@ -3,7 +3,7 @@
 use restante::broker::{ConsumerSpec, Seen};
 use restante::message::{Address, Message};
 
-use crate::scenario::{Story, queue_spec, text, texts};
+use crate::scenario::{Story, durable_spec, queue_spec, text, texts};
 
 fn worker(prefetch: u32) -> ConsumerSpec {
     queue_spec("q", prefetch)
@@ -159,6 +159,33 @@ fn when_thousands_of_exclusive_consumers_leave_together_the_next_takes_over() {
     story.leave(crowd, Seen::All);
     story.pass(0);
     assert_eq!(texts(&story.take(heir)), ["1", "2"]);
+}
+
+#[test]
+fn a_lower_priority_keeps_the_order_across_the_topics_of_a_shared_wildcard() {
+    let mut story =
+        Story::new("[client.app]\nclient_id_policy = \"unrestricted\"\nsharing = \"sharable\"");
+    let spec = |priority| ConsumerSpec {
+        priority,
+        ..durable_spec("t.*", 1)
+    };
+    let publish = |story: &mut Story, topic, message| {
+        story.try_publish(Address::topic(topic), &message).unwrap();
+        story.pass(0);
+    };
+    let (_, low) = story.consume("app", spec(0));
+    publish(&mut story, "t.1", member("g", 1, "1"));
+    let [(_, high), (leaving, _)] = [1, 2].map(|priority| story.consume("app", spec(priority)));
+    publish(&mut story, "t.1", text("returned"));
+    publish(&mut story, "t.1", member("g", 2, "2"));
+    publish(&mut story, "t.2", member("g", 3, "3"));
+
+    let first = story.take(low).remove(0);
+    story.ack(&first, None);
+    story.leave(leaving, Seen::All);
+    story.pass(0);
+    assert_eq!(texts(&story.take(low)), ["2"]);
+    assert_eq!(texts(&story.take(high)), ["returned"]);
 }
 
 #[test]

@@ -113,6 +113,11 @@ impl Broker {
                 continue;
             }
             self.send_to_back(consumer);
+            if matches!(turn, Turn::AfterLeader) {
+                consumer.reader.stir(cursor);
+                round.budget.spend(1);
+                return Appetite::Sated;
+            }
             consumer.reader.pass(cursor, stored.entry.seq);
             round.budget.spend_on(&stored);
             if self.offer_stored(consumer, cursor, &stored, round) == Fate::Sent

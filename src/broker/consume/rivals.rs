@@ -49,6 +49,8 @@ fn rank(consumer: &Consumer) -> Rank {
 pub enum Turn {
     Alone,
     Shared,
+    /// A consumer of higher priority looks first. Going on in another lane would break the order.
+    AfterLeader,
     /// The consumer is stirred when that may have changed.
     NotNow,
 }
@@ -119,7 +121,7 @@ impl Consumers {
         if let Some(leader) = self.by_id.get_mut(&leader) {
             leader.followers.insert((consumer.id, cursor));
         }
-        Turn::NotNow
+        Turn::AfterLeader
     }
 
     pub(super) fn release_followers(&mut self, leader: &mut Consumer) {
