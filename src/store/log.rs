@@ -215,9 +215,9 @@ impl Log {
 
     /// Writes up to `stretch` zeros ahead of the log. A flush that reaches a block for the first
     /// time has to write the file's metadata too, which doubles the time of a small one. The zeros
-    /// make one flush pay that for many. Large flushes would gain nothing by it.
+    /// make one flush pay that for many. Large flushes would gain too little for the doubled bytes.
     pub fn prime(&mut self, stretch: usize) -> Result<()> {
-        let is_worthwhile = (1..stretch / 4).contains(&self.usual_flush);
+        let is_worthwhile = (1..stretch / 8).contains(&self.usual_flush);
         if !is_worthwhile || self.primed > self.end() + 2 * self.usual_flush {
             return Ok(());
         }

@@ -202,7 +202,10 @@ impl Store {
     fn wants_checkpoint(&self, frees_segments: bool, now: Timestamp) -> bool {
         let chores = &self.chores;
         let replay = self.appender.bytes_appended - chores.appended_at_checkpoint;
-        let longest_replay = 2 * self.space.geometry.segment.max(chores.checkpoint_size);
+        // A large checkpoint is taken less often, within what start-up and the disk can bear.
+        let (segment, size) = (self.space.geometry.segment, chores.checkpoint_size);
+        let longest_replay = (32 * size).clamp(2 * segment, 8 * segment).max(2 * size);
+        let pause = CHECKPOINT_PAUSE * (16 * size / segment).clamp(1, 4) as u32;
         let newest = chores
             .checkpoints
             .first()
@@ -210,7 +213,7 @@ impl Store {
         replay >= longest_replay as u64
             || self.log.name().id.0 > newest + 2 && chores.appended_at_checkpoint == 0
             || (frees_segments || chores.checkpoints.len() < 2)
-                && has_passed(CHECKPOINT_PAUSE, chores.checkpointed_at, now)
+                && has_passed(pause, chores.checkpointed_at, now)
     }
 
     /// Only sealed segments give room back.
