@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU64;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::consumer::Browse;
 use super::plain::Loose;
@@ -15,6 +16,9 @@ use crate::store::{Cause, Change, CursorId, Seq, Stored};
 /// What a turn spends on backlogs. Messages published in it add to that, up to `MAX_EFFORT`, so
 /// that publishers cannot outrun the dispatch to subscribers who keep up.
 const BACKLOG_EFFORT: usize = 512;
+/// Backlogs get less while publishers are about, who would wait for them.
+const SHARED_BACKLOG_EFFORT: usize = 96;
+const PUBLISHERS_ABOUT: Duration = Duration::from_millis(20);
 const MAX_EFFORT: usize = 1 << 15;
 /// The messages that one consumer looks at before the next has its turn.
 const HELPING: usize = 128;
@@ -49,7 +53,13 @@ impl Broker {
             self.consumers.pull_deadlines.pop_first();
             self.consumers.wake(id);
         }
-        let effort = BACKLOG_EFFORT + std::mem::take(&mut self.consumers.deliveries_due);
+        let has_publishers = now.since(self.publishing.last_put) < PUBLISHERS_ABOUT;
+        let for_backlogs = if has_publishers {
+            SHARED_BACKLOG_EFFORT
+        } else {
+            BACKLOG_EFFORT
+        };
+        let effort = for_backlogs + std::mem::take(&mut self.consumers.deliveries_due);
         let mut round = Round {
             outlet,
             budget: Budget::of(effort.min(MAX_EFFORT)),

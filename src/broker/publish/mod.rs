@@ -26,6 +26,7 @@ pub struct Publishing {
     /// The connection part of the ids that the broker gives to its own copies of messages.
     pub own_name: String,
     own_sequence: i64,
+    pub last_put: Timestamp,
     schedule: schedule::Schedule,
     unstored: BTreeMap<DestinationId, unstored::Counts>,
     /// Empty between messages, and kept for their capacity.
@@ -368,6 +369,7 @@ impl Broker {
             expires: imposed.into_iter().chain(message.expires).min(),
             ..*message
         };
+        self.publishing.last_put = now;
         let mut stored_at = None;
         if self.is_owed(id) {
             let lane = if policy.priorities {
