@@ -160,7 +160,7 @@ impl Writer {
 
     fn write(&mut self, name: SegmentName, bytes: &[u8]) -> Result<(), Failure> {
         let mut draft = Draft::start(&mut self.space, name.file(), Need::Upkeep)?;
-        draft.append(&mut self.space, bytes)?;
+        draft.append(&mut self.space, bytes, true)?;
         Ok(draft.publish(&mut self.space)?)
     }
 }

@@ -43,7 +43,7 @@ impl CheckpointWriter {
     /// Returns whether the draft is complete.
     pub fn write_slice(&mut self, space: &mut Space, state: &mut State) -> Result<bool> {
         // Encoding rows takes longer than copying records.
-        let enough = space.geometry.slice() / 4;
+        let enough = space.geometry.slice() / 8;
         let (mut out, written) = (Vec::new(), self.draft.written());
         if written == 0 {
             out.extend(FileKind::Checkpoint.header(self.salt));
@@ -63,7 +63,7 @@ impl CheckpointWriter {
             let last = (LAST_FRAME, self.position, self.counters);
             Head::at(written + out.len()).frame(self.salt, &mut out, |body| encode(&last, body));
         }
-        self.draft.append(space, &out)?;
+        self.draft.append(space, &out, is_complete)?;
         Ok(is_complete)
     }
 

@@ -152,6 +152,7 @@ impl Space {
 pub struct Draft {
     name: String,
     need: Need,
+    flushed: usize,
     pub file: Box<dyn File>,
 }
 
@@ -160,7 +161,12 @@ impl Draft {
         let file = space.insist(0, need, |disk| {
             disk.create(&format!("{name}{DRAFT_SUFFIX}"))
         })?;
-        Ok(Self { name, need, file })
+        Ok(Self {
+            name,
+            need,
+            flushed: 0,
+            file,
+        })
     }
 
     pub fn written(&self) -> usize {
@@ -169,11 +175,15 @@ impl Draft {
 
     /// Flushes as it goes, because flushing megabytes at the end would hold the loop.
     #[track_caller]
-    pub fn append(&mut self, space: &mut Space, bytes: &[u8]) -> Result<()> {
+    pub fn append(&mut self, space: &mut Space, bytes: &[u8], is_last: bool) -> Result<()> {
         let offset = self.written();
         space.grow(self.file.as_mut(), offset + bytes.len(), self.need)?;
         self.file.write(offset, bytes)?;
-        self.file.flush()
+        if is_last || self.written() - self.flushed >= space.geometry.slice() / 2 {
+            self.file.flush()?;
+            self.flushed = self.written();
+        }
+        Ok(())
     }
 
     /// The name is durable only once the directory is flushed.
@@ -200,7 +210,7 @@ mod tests {
         let mut space = Space::open(Box::new(disk), geometry).unwrap();
         while space.refill().is_ok() {}
         let mut output = Draft::start(&mut space, "output".into(), Need::Compaction).unwrap();
-        while output.append(&mut space, &[1; 512]).is_ok() {}
+        while output.append(&mut space, &[1; 512], false).is_ok() {}
         assert!(output.written() > geometry.segment);
 
         let mut log = space.disk.create("log").unwrap();

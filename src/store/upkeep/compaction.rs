@@ -108,7 +108,7 @@ impl Store {
             }
         }
         self.healthy()?;
-        job.draft.append(&mut self.space, &out)?;
+        job.draft.append(&mut self.space, &out, is_complete)?;
         if is_complete {
             self.room_for_swap()?;
             job.draft.publish(&mut self.space)?;

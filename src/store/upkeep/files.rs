@@ -65,7 +65,7 @@ impl Store {
             &mut slice,
             self.space.geometry.slice(),
         );
-        draft.append(&mut self.space, &slice)?;
+        draft.append(&mut self.space, &slice, is_complete)?;
         if is_complete {
             self.shelf.close(segment.id);
             draft.publish(&mut self.space)?;
