@@ -9,7 +9,7 @@ use super::connections::{CONNECTION_BITS, Connection, Identity, Notice, client_d
 use super::limits::{check_count, check_name};
 use super::operator::Operator;
 use super::upkeep::{Budget, Chore};
-use super::{Broker, ConnectionId, Login, Progress, Refusal, RefusalKind};
+use super::{Broker, ConnectionId, Login, Progress, Refusal, RefusalKind, Warnings};
 use crate::auth::{Account, LoginFailed, PasswordCheck};
 use crate::message::Timestamp;
 
@@ -18,8 +18,6 @@ const CLIENT_ID_GRACE: Duration = Duration::from_millis(500);
 const MAX_WAITING: usize = 4096;
 /// What one slice of a password hash takes from the budget.
 const HASH_SLICE_COST: usize = 256;
-const WARNING_PERIOD: Duration = Duration::from_secs(10);
-const WARNINGS_PER_PERIOD: usize = 50;
 
 struct Check {
     connection: ConnectionId,
@@ -46,36 +44,20 @@ pub struct Logins {
     /// What operators know the connections by: each one's rank among all that have logged in.
     numbers: BTreeMap<ConnectionId, u64>,
     admitted: u64,
-    failures: Failures,
-}
-
-/// The failed logins of one period, of which only so many are logged.
-#[derive(Default)]
-struct Failures {
-    since: Timestamp,
-    count: usize,
-}
-
-impl Failures {
-    fn note(&mut self, login: &Login, now: Timestamp) {
-        if !(self.since..self.since.after(WARNING_PERIOD)).contains(&now) {
-            (self.since, self.count) = (now, 0);
-        }
-        self.count += 1;
-        if self.count <= WARNINGS_PER_PERIOD {
-            let user = login.user.as_deref().unwrap_or_default();
-            let user = &user[..user.floor_char_boundary(100)];
-            log::warn!(
-                "refused the login of user {user:?}{}",
-                from_peer(login.peer)
-            );
-        } else if self.count == WARNINGS_PER_PERIOD + 1 {
-            log::warn!("leaving out further warnings about logins for up to {WARNING_PERIOD:?}");
-        }
-    }
+    failures: Warnings,
 }
 
 impl Logins {
+    fn note_failure(&mut self, login: &Login, now: Timestamp) {
+        let (user, from) = (
+            login.user.as_deref().unwrap_or_default(),
+            from_peer(login.peer),
+        );
+        let user = &user[..user.floor_char_boundary(100)];
+        let warning = format_args!("refused the login of user {user:?}{from}");
+        self.failures.log("logins", warning, now);
+    }
+
     pub fn deadline(&self) -> Timestamp {
         self.claims
             .front()
@@ -178,7 +160,7 @@ impl Broker {
                     None => self.claim(connection, check.login, Some(account), now),
                 },
                 Some(Err(LoginFailed)) => {
-                    self.logins.failures.note(&check.login, now);
+                    self.logins.note_failure(&check.login, now);
                     Err(RefusalKind::Security.because(LoginFailed.to_string()))
                 }
                 None if is_fresh => check_count(hashing.len(), MAX_WAITING, "logins under way")

@@ -16,10 +16,10 @@ mod publish;
 mod refusal;
 mod requests;
 mod startup;
-
 mod transaction;
 mod turn;
 mod upkeep;
+mod warnings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -30,6 +30,7 @@ pub use links::{ENVELOPES, Link, LinkId, LinkState};
 pub use publish::dead_letters;
 pub use refusal::{Refusal, RefusalKind};
 pub use requests::*;
+pub use warnings::Warnings;
 
 use crate::auth::Users;
 use crate::config::Config;

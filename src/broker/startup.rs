@@ -8,7 +8,7 @@ use super::consume::Consumers;
 use super::publish::Publishing;
 use super::upkeep::Chores;
 use crate::auth::Users;
-use crate::config::{Config, format_size};
+use crate::config::Config;
 use crate::message::Timestamp;
 use crate::store::catalog::{Destination, Subscription};
 use crate::store::disk::{Disk, MappedDisk, MemoryDisk};
@@ -29,12 +29,12 @@ impl Broker {
         let broker = Self::with_store(config, Store::open(disk, geometry)?, now)?;
         let live = broker.store.state().live();
         log::info!(
-            "recovered from {location}: destinations {}, durable subscriptions {}, messages {} ({}), \
+            "recovered from {location}: destinations {}, durable subscriptions {}, messages {} ({} bytes), \
              prepared transactions {}, records replayed {}",
             broker.destinations.count(),
             broker.durables.len(),
             live.messages,
-            format_size(live.bytes),
+            live.bytes,
             broker.transactions.prepared().count(),
             broker.store.records_replayed(),
         );

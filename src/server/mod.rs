@@ -1,7 +1,6 @@
 //! Wiring: joins the reactor, the protocols and the broker, and turns the loop.
 
 mod admission;
-mod complaints;
 mod conversation;
 mod dialer;
 mod greeting;

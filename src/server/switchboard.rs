@@ -1,15 +1,15 @@
 //! Connects each socket to its session, from admission to the end.
 
 use std::io::ErrorKind;
+use std::net::SocketAddr;
 use std::time::Instant;
 
 use super::admission::{Admission, Seat};
-use super::complaints::Complaints;
 use super::conversation::{self, Conversation, HTTP_PATIENCE, Protocol};
 use super::dialer::Dialer;
 use super::{greeting, wall_clock};
 use crate::admin::Desk;
-use crate::broker::{Broker, ConnectionId, Event, Seen};
+use crate::broker::{Broker, ConnectionId, Event, Seen, Warnings};
 use crate::config::{Config, format_duration};
 use crate::message::Timestamp;
 use crate::protocol::{Context, Output, Session};
@@ -23,7 +23,7 @@ pub(super) struct Switchboard {
     pub dialer: Dialer,
     config: Config,
     admission: Admission,
-    complaints: Complaints,
+    complaints: Warnings,
 }
 
 impl Switchboard {
@@ -35,7 +35,7 @@ impl Switchboard {
             desk: Desk::new(wall_clock()),
             config,
             admission,
-            complaints: Complaints::new(),
+            complaints: Warnings::default(),
         }
     }
 
@@ -47,7 +47,7 @@ impl Switchboard {
         match Protocol::choose(greeting, conversation.seat, &self.config) {
             Ok(protocol) => conversation.protocol = Some(protocol),
             Err(cause) => {
-                self.complaints.about(conversation.peer, &cause);
+                self.complain(conversation.peer, &cause);
                 return conversation::refuse_stranger(&cause, output);
             }
         }
@@ -56,8 +56,13 @@ impl Switchboard {
         }
     }
 
+    fn complain(&mut self, peer: SocketAddr, cause: &str) {
+        let warning = format_args!("closing the connection from {peer}: {cause}");
+        self.complaints.log("connections", warning, self.now);
+    }
+
     fn evict(&mut self, conversation: &mut Conversation, cause: &str, output: &mut Output) {
-        self.complaints.about(conversation.peer, cause);
+        self.complain(conversation.peer, cause);
         conversation.tell(Event::Evicted(cause), output);
         output.closing = true;
     }
@@ -90,7 +95,7 @@ impl Switchboard {
 impl Handler<Conversation> for Switchboard {
     fn admit(&mut self, arrival: &Arrival, link: &mut Link) -> Option<Conversation> {
         let Some(seat) = self.admission.seat(arrival) else {
-            self.complaints.about(arrival.peer, "too many connections");
+            self.complain(arrival.peer, "too many connections");
             return None;
         };
         link.deadline = Instant::now().checked_add(match seat {

@@ -144,7 +144,9 @@ impl Broker {
         let message = Message::decode(encoded).unwrap_or_default();
         let id = message.id.to_string();
         if self.is_dead_letter_queue(failure.destination) {
-            log::warn!("discarded dead letter {id:?}, which failed in {QUEUE} as well");
+            let warning =
+                format_args!("discarded dead letter {id:?}, which failed in {QUEUE} as well");
+            self.publishing.discards.log("dead letters", warning, now);
             settle(self, false);
             return Ok(());
         }

@@ -27,6 +27,7 @@ pub struct Publishing {
     pub own_name: String,
     own_sequence: i64,
     pub last_put: Timestamp,
+    discards: super::Warnings,
     schedule: schedule::Schedule,
     unstored: BTreeMap<DestinationId, unstored::Counts>,
     /// Empty between messages, and kept for their capacity.
