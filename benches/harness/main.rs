@@ -50,7 +50,7 @@ fn run(options: &Options) -> Result<()> {
 
     let mut outcomes = Vec::new();
     for workload in &options.workloads {
-        let outcome = runner::run(workload, &mut lab, options.rounds, &conditions.present());
+        let outcome = runner::run(workload, &mut lab, options, &conditions.present());
         println!("{}", report::details(&outcome));
         outcomes.push(outcome);
     }

@@ -29,6 +29,7 @@ pub struct Options {
     pub skipped: Vec<&'static str>,
     pub brokers: Vec<Product>,
     pub rounds: u32,
+    pub attempts: u32,
     pub run_length: Duration,
     pub binary: PathBuf,
     pub writes_docs: bool,
@@ -46,8 +47,11 @@ impl Request {
         if matches.opt_present("help") {
             return Ok(Self::Print(declared.usage(USAGE) + &listing()));
         }
-        let rounds = matches.opt_get_default("rounds", DEFAULT_ROUNDS).ok();
-        let rounds = rounds.filter(|rounds| *rounds > 0);
+        let count = |name, default| {
+            let count = matches.opt_get_default(name, default).ok();
+            let count = count.filter(|count| *count > 0);
+            count.ok_or_else(|| format!("--{name} takes a whole number above zero"))
+        };
         let seconds = matches.opt_get_default("seconds", DEFAULT_SECONDS).ok();
         let seconds = seconds.filter(|seconds| SECONDS.contains(seconds));
         let seconds = seconds.ok_or_else(|| format!("--seconds takes a number in {SECONDS:?}"))?;
@@ -65,7 +69,8 @@ impl Request {
                 Some(list) => list.split(',').map(broker_named).collect::<Result<_>>()?,
                 None => Product::BROKERS.into(),
             },
-            rounds: rounds.ok_or("--rounds takes a whole number above zero")?,
+            rounds: count("rounds", DEFAULT_ROUNDS)?,
+            attempts: count("attempts", 1)?,
             run_length: Duration::from_secs_f64(seconds),
             binary: std::path::absolute(binary)?,
             writes_docs: matches.opt_present("write-docs"),
@@ -77,11 +82,13 @@ fn declare() -> getopts::Options {
     let brokers = "run only these of restante, activemq and jetstream";
     let rounds = format!("runs of each case (default {DEFAULT_ROUNDS})");
     let seconds = format!("the length of a run (default {DEFAULT_SECONDS})");
+    let attempts = "tries at a run that other virtual machines disturb (default 1)";
     let docs = "put the report in docs/performance.md, unless a run fails";
     let mut options = getopts::Options::new();
     options
         .optopt("", "brokers", brokers, "NAME,...")
         .optopt("", "rounds", &rounds, "N")
+        .optopt("", "attempts", attempts, "N")
         .optopt("", "seconds", &seconds, "S")
         .optopt("", "binary", "measure another build of restante", "FILE")
         .optflag("", "write-docs", docs)

@@ -1,9 +1,13 @@
 //! Runs a workload's cases in turn, round after round, so that the machine's moods touch all alike.
 
-use crate::lab::{Lab, Product};
+use crate::lab::{Lab, Product, meter};
+use crate::options::Options;
 use crate::sample::{Metric, Sample};
 use crate::statistics::Summary;
 use crate::workloads::{Case, Workload};
+
+/// The percentage of stolen processor time up to which a run is not tried again.
+pub const CALM: f64 = 2.0;
 
 pub struct Outcome<'a> {
     pub workload: &'a Workload,
@@ -20,15 +24,15 @@ pub struct Row<'a> {
 pub fn run<'a>(
     workload: &'a Workload,
     lab: &mut Lab,
-    rounds: u32,
+    options: &Options,
     present: &[Product],
 ) -> Outcome<'a> {
     let can_run = |case: &&Case| case.needs.iter().all(|product| present.contains(product));
     let cases = workload.cases.iter().filter(can_run);
     let mut rows: Vec<Row> = cases.map(|case| Row::rehearsed(case, lab)).collect();
-    for _ in 0..rounds {
+    for _ in 0..options.rounds {
         for row in &mut rows {
-            row.run(lab);
+            row.run(lab, options.attempts);
         }
     }
     Outcome { workload, rows }
@@ -52,15 +56,15 @@ impl<'a> Row<'a> {
         let mut row = Self { case, samples };
         let rehearsals = case.needs.iter().map(|product| product.rehearsals()).max();
         for _ in 0..rehearsals.unwrap_or(0) {
-            row.run(lab);
+            row.run(lab, 1);
             row.samples = row.samples.map(|_| Vec::new());
         }
         row
     }
 
-    fn run(&mut self, lab: &mut Lab) {
+    fn run(&mut self, lab: &mut Lab, attempts: u32) {
         if let Ok(samples) = &mut self.samples {
-            match (self.case.run)(lab) {
+            match calmest_run(self.case, lab, attempts) {
                 Ok(sample) => samples.push(sample),
                 Err(cause) => self.samples = Err(cause.to_string()),
             }
@@ -80,4 +84,19 @@ impl<'a> Row<'a> {
     fn summarize(&self, figure: impl Fn(&Sample) -> Option<&f64>) -> Option<Summary> {
         Summary::of(self.samples.iter().flatten().filter_map(figure).copied())
     }
+}
+
+/// The choice is blind to the figures.
+fn calmest_run(case: &Case, lab: &mut Lab, attempts: u32) -> crate::Result<Sample> {
+    let mut attempt = || meter::with_stolen_share(|| (case.run)(lab));
+    let (mut sample, mut stolen) = attempt()?;
+    for _ in 1..attempts {
+        if stolen > CALM
+            && let calmer = attempt()?
+            && calmer.1 < stolen
+        {
+            (sample, stolen) = calmer;
+        }
+    }
+    Ok(sample)
 }

@@ -57,6 +57,19 @@ pub fn wake_ups(pid: u32) -> Result<u64> {
     Ok(status(pid, "voluntary_ctxt_switches:")? + status(pid, "nonvoluntary_ctxt_switches:")?)
 }
 
+/// The percentage of all cores' time that went to other virtual machines during `work`.
+pub fn with_stolen_share<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, f64)> {
+    let ticks = || -> Result<(f64, f64)> {
+        let stat = fs::read_to_string("/proc/stat")?;
+        let counts = stat.split_whitespace().skip(1).take(8).map(str::parse);
+        let counts: Vec<f64> = counts.collect::<Result<_, _>>()?;
+        Ok((counts.iter().sum(), counts[7]))
+    };
+    let (before, outcome, after) = (ticks()?, work()?, ticks()?);
+    let share = 100.0 * (after.1 - before.1) / (after.0 - before.0).max(1.0);
+    Ok((outcome, share))
+}
+
 fn with_peak_memory<T>(pid: u32, work: impl FnOnce() -> T) -> (T, u64) {
     std::thread::scope(|scope| {
         let (working, done) = mpsc::channel();

@@ -8,12 +8,12 @@ use std::process::Command;
 use crate::Result;
 use crate::lab::{Product, output_of};
 use crate::options::Options;
+use crate::runner::CALM;
 
 pub struct Conditions<'a> {
     options: &'a Options,
     machine: String,
     load_average: String,
-    ticks_at_start: Ticks,
     /// Those that the run needs, each with its version or else the packages to install.
     products: Vec<(Product, Result<String, &'static str>)>,
 }
@@ -28,7 +28,6 @@ impl<'a> Conditions<'a> {
             options,
             machine: describe_machine(data)?,
             load_average: loads.split(' ').next().unwrap_or_default().into(),
-            ticks_at_start: Ticks::now().ok_or("cannot read /proc/stat")?,
             products: needed.map(|it| (it, it.version())).collect(),
         })
     }
@@ -44,6 +43,7 @@ impl fmt::Display for Conditions<'_> {
         let Options {
             command,
             rounds,
+            attempts,
             run_length,
             skipped,
             ..
@@ -52,10 +52,11 @@ impl fmt::Display for Conditions<'_> {
         writeln!(out, "- Rounds: {rounds}. Length of a run: {run_length:?}.")?;
         writeln!(out, "- Machine: {}.", self.machine)?;
         writeln!(out, "- Load average at the start: {}.", self.load_average)?;
-        if let Some(share) = Ticks::now().and_then(|now| now.stolen_since(self.ticks_at_start)) {
+        if *attempts > 1 {
             writeln!(
                 out,
-                "- Processor time lost to other virtual machines: {share:.1} %."
+                "- A run that lost over {CALM} % of its processor time to other virtual machines \
+                 was made up to {attempts} times, and the calmest counts."
             )?;
         }
         for (product, version) in &self.products {
@@ -73,33 +74,6 @@ impl fmt::Display for Conditions<'_> {
             writeln!(out, "- Slow, and run only by name or by `all`: {names}.")?;
         }
         Ok(())
-    }
-}
-
-/// Of all cores, since the machine started.
-#[derive(Clone, Copy)]
-struct Ticks {
-    all: f64,
-    stolen: f64,
-}
-
-impl Ticks {
-    fn now() -> Option<Self> {
-        let stat = fs::read_to_string("/proc/stat").ok()?;
-        let counts = stat
-            .split_whitespace()
-            .skip(1)
-            .take(8)
-            .map(|it| it.parse().ok());
-        let counts: Vec<f64> = counts.collect::<Option<_>>()?;
-        let (all, stolen) = (counts.iter().sum(), *counts.last()?);
-        Some(Self { all, stolen })
-    }
-
-    /// As a percentage, once there are ticks enough to tell.
-    fn stolen_since(self, start: Self) -> Option<f64> {
-        let passed = self.all - start.all;
-        (passed >= 1000.0).then(|| 100.0 * (self.stolen - start.stolen) / passed)
     }
 }
 
