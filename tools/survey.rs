@@ -52,6 +52,19 @@ pub struct Loss {
     subscriptions: Vec<String>,
 }
 
+impl Loss {
+    /// Returns whether `next` merely went on where this ended.
+    fn absorb(&mut self, next: &Self) -> bool {
+        let goes_on = next.first.checked_sub(1) == Some(self.last)
+            && (&self.destination, self.priority) == (&next.destination, next.priority)
+            && (&self.file, &self.subscriptions) == (&next.file, &next.subscriptions);
+        if goes_on {
+            self.last = next.last;
+        }
+        goes_on
+    }
+}
+
 /// A live message's intact record.
 #[derive(Clone, Copy)]
 pub struct Intact {
@@ -168,6 +181,7 @@ fn losses(state: &State, intact: &BTreeMap<LaneId, Vec<Intact>>) -> Vec<Loss> {
         );
     }
     losses.retain(|loss| !loss.subscriptions.is_empty());
+    losses.dedup_by(|next, loss| loss.absorb(next));
     losses
 }
 
