@@ -60,10 +60,13 @@ impl Broker {
         self.await_flush(owed.unwrap_or(self.connections.unconfirmed_of_departed))
     }
 
-    /// Whether held output, or the passing of time, calls for a flush in this turn.
+    /// Whether held output, the passing of time or the amount written calls for a flush in this turn.
     pub fn wants_flush(&self, now: Timestamp) -> bool {
         let clock_went_back = self.flushing.dirty_since.is_some_and(|since| now < since);
-        self.flushing.is_awaited || now >= self.flush_deadline() || clock_went_back
+        self.flushing.is_awaited
+            || now >= self.flush_deadline()
+            || clock_went_back
+            || self.store.is_flush_overdue()
     }
 
     /// After it, held output may be written.

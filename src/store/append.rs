@@ -51,6 +51,11 @@ impl Store {
         !self.is_durable(self.revision()) || !self.log.is_flushed()
     }
 
+    /// Whether so much is unflushed that putting it off would make the flush a long one.
+    pub fn is_flush_overdue(&self) -> bool {
+        self.log.unflushed() >= 8 * self.space.geometry.slice()
+    }
+
     /// Hands every record to the operating system, where it survives the death of the process.
     pub fn write_out(&mut self) -> Result<()> {
         self.log_gathered();

@@ -145,6 +145,10 @@ impl Log {
         self.flushed == self.end()
     }
 
+    pub fn unflushed(&self) -> usize {
+        self.end() - self.flushed
+    }
+
     pub fn unwritten(&self) -> usize {
         self.end() - self.written
     }
