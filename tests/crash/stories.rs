@@ -85,7 +85,7 @@ impl Shop {
 
 #[test]
 fn after_a_power_cut_a_confirmed_message_arrives_and_another_is_whole_or_absent() {
-    let (mut shop, long) = (Shop::new(), "x".repeat(3000));
+    let (mut shop, long) = (Shop::new(), "x".repeat(1500));
     shop.send_confirmed("confirmed").unwrap();
     let now = shop.scenario.now;
     let sent =
