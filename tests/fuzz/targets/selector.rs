@@ -23,7 +23,10 @@ libfuzzer_sys::fuzz_target!(|input: &str| {
     for converts_text in [false, true] {
         match Selector::parse(source, converts_text) {
             Ok(selector) => {
-                assert_eq!(selector.matches(&message, None, 1), selector.matches(&message, None, 1))
+                assert_eq!(
+                    selector.matches(&message, None, 1),
+                    selector.matches(&message, None, 1)
+                )
             }
             Err(error) => assert!(!error.to_string().is_empty()),
         }
