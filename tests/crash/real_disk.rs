@@ -25,8 +25,8 @@ fn files(directory: &Path) -> impl Iterator<Item = PathBuf> + use<> {
         .map(|entry| entry.unwrap().path())
 }
 
-fn disk_use(broker: &Broker) -> u64 {
-    let sizes = files(&broker.data()).filter_map(|path| path.metadata().ok());
+fn disk_use(data: &Path) -> u64 {
+    let sizes = files(data).filter_map(|path| path.metadata().ok());
     sizes.map(|metadata| metadata.blocks() * 512).sum()
 }
 
@@ -142,12 +142,12 @@ fn disk_use_follows_what_an_absent_durable_is_owed() {
         publisher.send("SEND", &headers, &rare).unwrap();
         publish_many(&mut publisher, 50, &common);
         (0..=50).for_each(|_| drop(take(&mut subscriber)));
-        peak = peak.max(disk_use(&broker));
+        peak = peak.max(disk_use(&broker.data()));
     }
     println!("500 MB of traffic took at most {} MB", peak / MB);
     assert!(peak < 2 * OVERHEAD, "{peak}");
     wait_for("disk use to settle", || {
-        (disk_use(&broker) <= OVERHEAD).then_some(())
+        (disk_use(&broker.data()) <= OVERHEAD).then_some(())
     });
 
     let holders = api(&broker, "GET", "store");
@@ -170,7 +170,7 @@ fn a_purge_writes_almost_nothing_and_frees_the_room() {
     register(&broker, "billing", "");
     let body = "x".repeat((OVERHEAD / count) as usize);
     publish_many(&mut Client::connect(broker.address, &[]), count, &body);
-    assert!(disk_use(&broker) > OVERHEAD);
+    assert!(disk_use(&broker.data()) > OVERHEAD);
 
     let before = bytes_written(&broker);
     let purged = api(
@@ -180,7 +180,7 @@ fn a_purge_writes_almost_nothing_and_frees_the_room() {
     );
     assert_eq!(purged["purged"], count);
     wait_for("the room to come back", || {
-        (disk_use(&broker) < OVERHEAD * 2 / 3).then_some(())
+        (disk_use(&broker.data()) < OVERHEAD * 2 / 3).then_some(())
     });
     let written = bytes_written(&broker) - before;
     println!("purging {count} messages wrote {written} bytes");
@@ -307,6 +307,10 @@ fn a_really_full_disk_refuses_publishers_and_recovers_by_itself() {
             wait_for("room", || (health(&broker).0 == 200).then_some(()));
         }
         subscriber.request("DISCONNECT", &[], "");
+        // The health check turns with the first room, while the rest is still coming back.
+        wait_for("all room", || {
+            (disk_use(&volume.join("data")) < 3 * MB).then_some(())
+        });
         fs::remove_file(&hoard).unwrap();
     }
 }
