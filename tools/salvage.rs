@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 
 use restante::cli::Failure;
-use restante::message::address::{is_pattern, matches};
+use restante::message::address::matching;
 use restante::message::{Address, AddressKind};
 use restante::store::catalog::{Destination, Subscription};
 use restante::store::checkpoint::read_checkpoint;
@@ -265,18 +265,6 @@ impl Catalog {
             }
         }
     }
-}
-
-/// Tries only the names that start as the pattern does.
-fn matching(topics: &BTreeMap<&str, DestinationId>, pattern: &str) -> Vec<DestinationId> {
-    if !is_pattern(pattern) {
-        return topics.get(pattern).copied().into_iter().collect();
-    }
-    let start = pattern.split(['*', '>']).next().unwrap_or_default();
-    let start = start.trim_end_matches('.');
-    let candidates = (topics.range(start..)).take_while(|(name, _)| name.starts_with(start));
-    let covered = candidates.filter(|(name, _)| matches(pattern, name));
-    covered.map(|(_, id)| *id).collect()
 }
 
 fn define_destination(state: &mut State, id: DestinationId, definition: Destination) {

@@ -1,6 +1,9 @@
 //! Destination names and the patterns that match them.
 
+use std::borrow::Borrow;
+use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
 
@@ -119,6 +122,24 @@ impl<Name: fmt::Display> fmt::Display for Address<Name> {
 pub fn is_pattern(name: &str) -> bool {
     let mut words = name.as_bytes().split(|byte| *byte == b'.');
     words.any(|word| matches!(word, b"*" | b">"))
+}
+
+/// The values of the names that `pattern` is or matches. Tries only those that start as it does.
+pub fn matching<Name: Borrow<str> + Ord, Value: Copy>(
+    by_name: &BTreeMap<Name, Value>,
+    pattern: &str,
+) -> Vec<Value> {
+    if !is_pattern(pattern) {
+        return by_name.get(pattern).copied().into_iter().collect();
+    }
+    let start = pattern.split(['*', '>']).next().unwrap_or_default();
+    let start = start.trim_end_matches('.');
+    by_name
+        .range::<str, _>((Bound::Included(start), Bound::Unbounded))
+        .map(|(name, value)| (name.borrow(), *value))
+        .take_while(|(name, _)| name.starts_with(start))
+        .filter_map(|(name, value)| matches(pattern, name).then_some(value))
+        .collect()
 }
 
 /// Words are split on `.`; `*` stands for one word, and `>` for all the rest, or none.

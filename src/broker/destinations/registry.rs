@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::names::{VIRTUAL_TOPIC_PREFIX, virtual_topic_of};
 use crate::broker::{ConnectionId, ConsumerId};
 use crate::config::DestinationPolicy;
-use crate::message::address::{is_pattern, matches};
+use crate::message::address::{is_pattern, matches, matching};
 use crate::message::{Address, AddressKind, Timestamp};
 use crate::store::{DestinationId, SubscriptionId, Tally};
 
@@ -67,24 +67,7 @@ impl Destinations {
 
     /// The existing destinations that one part of an address names or matches.
     pub fn matching(&self, part: Address<&str>) -> Vec<DestinationId> {
-        if !is_pattern(part.name) {
-            return self.find(part).into_iter().collect();
-        }
-        let prefix = part
-            .name
-            .split(['*', '>'])
-            .next()
-            .unwrap_or_default()
-            .trim_end_matches('.');
-        let names = self.by_name[part.kind as usize].range(prefix.to_owned()..);
-        let candidates = names.take_while(|(name, _)| name.starts_with(prefix));
-        let covered = candidates.filter(|(name, _)| {
-            part.covers(Address {
-                kind: part.kind,
-                name,
-            })
-        });
-        covered.map(|(_, id)| *id).collect()
+        matching(&self.by_name[part.kind as usize], part.name)
     }
 
     pub fn has_virtual_queues(&self) -> bool {
