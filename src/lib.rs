@@ -47,6 +47,8 @@ pub mod reactor;
 #[doc(hidden)]
 pub mod selector;
 mod server;
+#[doc(hidden)]
+pub mod time;
 
 pub use reactor::StopHandle;
 pub use server::Server;

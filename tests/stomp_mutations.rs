@@ -14,9 +14,10 @@ use restante::message::Timestamp;
 use restante::protocol::stomp::StompSession;
 use restante::protocol::stomp::frame::{Decoder, FrameLimits};
 use restante::protocol::{Context, Output, Session};
+use restante::time::Now;
 
 const CONVERSATIONS: u64 = 600;
-const NOW: Timestamp = Timestamp(1_000_000);
+const NOW: Now = Now::starting_at(Timestamp(1_000_000));
 
 /// `$NAME` stands for the headers that name some MESSAGE received earlier.
 const FRAMES: &[&str] = &[

@@ -33,6 +33,7 @@ pub use task::{Answer, Task};
 use crate::broker::operator::{Budget, Operator, Slice};
 use crate::broker::{Broker, ConnectionId, Login, Refusal, RefusalKind};
 use crate::message::Timestamp;
+use crate::time::Now;
 use call::Call;
 use latency::Histogram;
 use task::Outcome;
@@ -90,18 +91,18 @@ impl Desk {
         request: &Request<'_>,
         caller: Caller,
         broker: &mut Broker,
-        now: Timestamp,
+        now: Now,
     ) -> Answer {
         let vitals = self.vitals;
         receive(request, caller, vitals, &mut self.slice(broker, now)).unwrap_or_else(Answer::Ready)
     }
 
-    pub fn resume(&mut self, task: Task, broker: &mut Broker, now: Timestamp) -> Answer {
+    pub fn resume(&mut self, task: Task, broker: &mut Broker, now: Now) -> Answer {
         task(&mut self.slice(broker, now)).unwrap_or_else(Answer::Ready)
     }
 
     /// The requests under way share a turn's effort.
-    fn slice<'a>(&mut self, broker: &'a mut Broker, now: Timestamp) -> Slice<'a> {
+    fn slice<'a>(&mut self, broker: &'a mut Broker, now: Now) -> Slice<'a> {
         self.slices_this_turn += 1;
         let share = EFFORT / self.slices_this_turn.max(self.slices_last_turn);
         Slice {

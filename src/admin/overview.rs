@@ -133,7 +133,7 @@ pub fn totals(call: &Call, slice: &mut Slice<'_>) -> Outcome {
                 move |(operator, totals), slice| {
                     reply(&Overview {
                         version: env!("CARGO_PKG_VERSION"),
-                        now: slice.now,
+                        now: slice.now.wall,
                         started_at,
                         user: operator.user(),
                         administrator: operator.is_administrator(),

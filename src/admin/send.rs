@@ -106,8 +106,8 @@ impl Job for Sending {
         let message = Message {
             persistent: new.persistent.unwrap_or(true),
             priority: new.priority.unwrap_or(DEFAULT_PRIORITY),
-            timestamp: now,
-            expires: time_to_live.map(|millis| now.after(Duration::from_millis(millis))),
+            timestamp: now.wall,
+            expires: time_to_live.map(|millis| now.wall.after(Duration::from_millis(millis))),
             correlation_id: new.correlation_id.as_deref(),
             type_name: new.type_name.as_deref(),
             reply_to: new

@@ -10,6 +10,7 @@ use crate::auth::{Account, Right};
 use crate::message::{Address, Timestamp};
 use crate::store::catalog::DurableName;
 use crate::store::{DestinationId, Revision};
+use crate::time::Now;
 
 /// The low bits of a publisher's digest tell apart the connections that share a client ID.
 pub const CONNECTION_BITS: u64 = (1 << 20) - 1;
@@ -207,7 +208,7 @@ impl Connections {
 impl Broker {
     /// Ends the connection's consumers, open transactions and temporary destinations, and frees its
     /// client ID. Harmless for an unknown connection. The id may connect again.
-    pub fn disconnect(&mut self, id: ConnectionId, seen: Seen, now: Timestamp) {
+    pub fn disconnect(&mut self, id: ConnectionId, seen: Seen, now: Now) {
         self.logins.abandon(id);
         let Some(connection) = self.connections.remove(id) else {
             return;
@@ -235,7 +236,7 @@ impl Broker {
         self.destinations.temporaries().collect()
     }
 
-    pub(super) fn evict(&mut self, id: ConnectionId, reason: &'static str, now: Timestamp) {
+    pub(super) fn evict(&mut self, id: ConnectionId, reason: &'static str, now: Now) {
         self.disconnect(id, Seen::All, now);
         self.connections
             .notices

@@ -10,6 +10,7 @@ use super::{Broker, ConnectionId, ConsumerSpec, Refusal, RefusalKind};
 use crate::message::{Address, AddressKind, Timestamp};
 use crate::store::catalog::{Destination, Durable, DurableName, Subscription};
 use crate::store::{DestinationId, Need, SubscriptionId};
+use crate::time::Now;
 
 impl Broker {
     /// Deletes the connection's durable subscription of this name.
@@ -41,7 +42,7 @@ impl Broker {
         connection: ConnectionId,
         spec: &ConsumerSpec,
         name: &str,
-        now: Timestamp,
+        now: Now,
     ) -> Result<SubscriptionId, Refusal> {
         let client = self.connections.logged_in(connection)?;
         let wanted = Durable {
@@ -85,7 +86,7 @@ impl Broker {
         &mut self,
         durable: Durable,
         replaces: Option<SubscriptionId>,
-        now: Timestamp,
+        now: Now,
     ) -> Result<SubscriptionId, Refusal> {
         check_name(
             &durable.identity.name,
@@ -125,12 +126,7 @@ impl Broker {
     }
 
     /// Takes up a durable that the store has, with no consumer.
-    pub(super) fn restore_durable(
-        &mut self,
-        id: SubscriptionId,
-        durable: &Durable,
-        now: Timestamp,
-    ) {
+    pub(super) fn restore_durable(&mut self, id: SubscriptionId, durable: &Durable, now: Now) {
         if let Some(earlier) = self.durables.insert(durable.identity.clone(), id) {
             // Only damage to the record that deleted it leaves an earlier one behind.
             self.remove_subscription(earlier);
@@ -152,11 +148,11 @@ impl Broker {
         }
     }
 
-    pub(super) fn go_offline(&mut self, id: SubscriptionId, now: Timestamp) {
+    pub(super) fn go_offline(&mut self, id: SubscriptionId, now: Now) {
         self.store.note(id, |notes| {
-            notes.offline_since = notes.offline_since.or(Some(now))
+            notes.offline_since = notes.offline_since.or(Some(now.wall))
         });
-        self.watch_for_abandonment(id);
+        self.watch_for_abandonment(id, now);
     }
 
     pub(super) fn change_durable(&mut self, id: SubscriptionId, change: impl FnOnce(&mut Durable)) {

@@ -11,7 +11,7 @@ use super::operator::Operator;
 use super::upkeep::{Budget, Chore};
 use super::{Broker, ConnectionId, Login, Progress, Refusal, RefusalKind, Warnings};
 use crate::auth::{Account, LoginFailed, PasswordCheck};
-use crate::message::Timestamp;
+use crate::time::{Moment, Now};
 
 /// A client that closes its socket and reconnects at once may get here before its own close does.
 const CLIENT_ID_GRACE: Duration = Duration::from_millis(500);
@@ -29,7 +29,7 @@ struct Claim {
     connection: ConnectionId,
     login: Login,
     account: Option<Rc<Account>>,
-    refuse_at: Timestamp,
+    refuse_at: Moment,
 }
 
 #[derive(Default)]
@@ -48,7 +48,7 @@ pub struct Logins {
 }
 
 impl Logins {
-    fn note_failure(&mut self, login: &Login, now: Timestamp) {
+    fn note_failure(&mut self, login: &Login, now: Now) {
         let (user, from) = (
             login.user.as_deref().unwrap_or_default(),
             from_peer(login.peer),
@@ -58,10 +58,10 @@ impl Logins {
         self.failures.log("logins", warning, now);
     }
 
-    pub fn deadline(&self) -> Timestamp {
+    pub fn deadline(&self) -> Moment {
         self.claims
             .front()
-            .map_or(Timestamp::NEVER, |claim| claim.refuse_at)
+            .map_or(Moment::NEVER, |claim| claim.refuse_at)
     }
 
     pub fn number_of(&self, connection: ConnectionId) -> Option<u64> {
@@ -87,7 +87,7 @@ impl Broker {
         &mut self,
         connection: ConnectionId,
         mut login: Login,
-        now: Timestamp,
+        now: Now,
     ) -> Result<Progress, Refusal> {
         if self.connections.get(connection).is_some() {
             return Err(RefusalKind::IllegalState.because("the connection has already logged in"));
@@ -124,7 +124,7 @@ impl Broker {
         &mut self,
         connection: ConnectionId,
         login: Login,
-        now: Timestamp,
+        now: Now,
     ) -> Result<Option<Operator>, Refusal> {
         if let Some(outcome) = self.logins.operators.remove(&connection).flatten() {
             return outcome.map(Some);
@@ -138,7 +138,7 @@ impl Broker {
         matches!(self.logins.operators.get(&connection), Some(None))
     }
 
-    pub(super) fn check_passwords(&mut self, budget: &mut Budget, now: Timestamp) {
+    pub(super) fn check_passwords(&mut self, budget: &mut Budget, now: Now) {
         while !budget.is_spent() {
             let is_fresh = !self.logins.fresh.is_empty();
             let Some(mut check) = self
@@ -184,13 +184,13 @@ impl Broker {
         self.chores.soon(Chore::CheckPasswords);
     }
 
-    pub(super) fn retry_claims(&mut self, now: Timestamp) {
+    pub(super) fn retry_claims(&mut self, now: Now) {
         for _ in 0..self.logins.claims.len() {
             let Some(claim) = self.logins.claims.pop_front() else {
                 return;
             };
             let connection = claim.connection;
-            let is_overdue = now >= claim.refuse_at || now.after(CLIENT_ID_GRACE) < claim.refuse_at;
+            let is_overdue = now.mono >= claim.refuse_at;
             let outcome = match self.rival(&claim.login) {
                 None => {
                     self.admit(connection, claim.login, claim.account, now);
@@ -217,7 +217,7 @@ impl Broker {
         connection: ConnectionId,
         login: Login,
         account: Option<Rc<Account>>,
-        now: Timestamp,
+        now: Now,
     ) -> Result<Progress, Refusal> {
         let user = account.as_ref().map(|account| account.name.as_str());
         let earlier = login
@@ -236,7 +236,7 @@ impl Broker {
             MAX_WAITING,
             "connections waiting for a client ID",
         )?;
-        let refuse_at = now.after(CLIENT_ID_GRACE);
+        let refuse_at = now.mono.after(CLIENT_ID_GRACE);
         self.logins.claims.push_back(Claim {
             connection,
             login,
@@ -270,11 +270,11 @@ impl Broker {
         id: ConnectionId,
         mut login: Login,
         account: Option<Rc<Account>>,
-        now: Timestamp,
+        now: Now,
     ) {
         let client = match &login.client_id {
             Some(client_id) => client_digest(client_id),
-            None => client_digest(&format!("{} {}", now.0, id.0)),
+            None => client_digest(&format!("{} {}", now.wall.0, id.0)),
         };
         login.user = account.as_ref().map(|account| account.name.clone());
         let identity = Identity {
@@ -286,7 +286,7 @@ impl Broker {
             unrestricted: self.is_unrestricted(&login),
             login,
             identity,
-            since: now,
+            since: now.wall,
             unconfirmed: Default::default(),
             consumers: Default::default(),
             blocked: Vec::new(),

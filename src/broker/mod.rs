@@ -36,6 +36,7 @@ use crate::auth::Users;
 use crate::config::Config;
 use crate::store::catalog::DurableName;
 use crate::store::{Store, SubscriptionId};
+use crate::time::ClockHistory;
 
 pub struct Broker {
     config: Config,
@@ -55,6 +56,7 @@ pub struct Broker {
     links: links::Links,
     chores: upkeep::Chores,
     flushing: turn::Flushing,
+    clock: ClockHistory,
 }
 
 impl Broker {

@@ -14,13 +14,14 @@ use crate::store::catalog::{Destination, Subscription};
 use crate::store::disk::{Disk, MappedDisk, MemoryDisk};
 use crate::store::state::SeqSet;
 use crate::store::{Change, DestinationId, Extent, Geometry, Seq, Store, SubscriptionId};
+use crate::time::{ClockHistory, Now};
 
 /// How much a broker without a data directory holds before it refuses publishers.
 const MEMORY_CAPACITY: u64 = 1 << 30;
 
 impl Broker {
     /// Locks and recovers the store that `config` names.
-    pub fn open(config: &Config, now: Timestamp) -> io::Result<Self> {
+    pub fn open(config: &Config, now: Now) -> io::Result<Self> {
         let disk: Box<dyn Disk> = match &config.data {
             Some(path) => Box::new(MappedDisk::create(path)?),
             None => Box::new(MemoryDisk::new(MEMORY_CAPACITY)),
@@ -41,9 +42,9 @@ impl Broker {
         Ok(broker)
     }
 
-    pub fn with_store(config: &Config, store: Store, now: Timestamp) -> io::Result<Self> {
+    pub fn with_store(config: &Config, store: Store, now: Now) -> io::Result<Self> {
         // Later than anything an earlier run can have used, even if the clock was set back.
-        let epoch = Timestamp(now.max(store.state().counters.last_stamp.time()).0 + 1);
+        let epoch = Timestamp(now.wall.max(store.state().counters.last_stamp.time()).0 + 1);
         let mut broker = Self {
             users: Users::new(&config.users).map_err(io::Error::other)?,
             config: config.clone(),
@@ -60,6 +61,7 @@ impl Broker {
             links: Default::default(),
             chores: Chores::all_due(now),
             flushing: Default::default(),
+            clock: ClockHistory::new(now),
         };
         broker.restore_catalog(now);
         broker.restore_links(now);
@@ -68,7 +70,7 @@ impl Broker {
         Ok(broker)
     }
 
-    fn restore_catalog(&mut self, now: Timestamp) {
+    fn restore_catalog(&mut self, now: Now) {
         let state = self.store.state();
         let destinations: Vec<_> = state
             .destinations
@@ -95,7 +97,7 @@ impl Broker {
         }
     }
 
-    fn restore_subscription(&mut self, id: SubscriptionId, now: Timestamp) {
+    fn restore_subscription(&mut self, id: SubscriptionId, now: Now) {
         let state = self.store.state();
         let Some(definition) = state
             .subscriptions

@@ -9,8 +9,8 @@ use std::time::Duration;
 use super::connections::Notice;
 use super::{Broker, ConnectionId, Event, Outlet};
 use crate::config::SyncPolicy;
-use crate::message::Timestamp;
 use crate::store::Revision;
+use crate::time::{Moment, Now};
 
 /// What nobody waits for is still on the disk within this time.
 const LONGEST_UNFLUSHED: Duration = Duration::from_secs(1);
@@ -19,13 +19,13 @@ const LONGEST_UNFLUSHED: Duration = Duration::from_secs(1);
 pub struct Flushing {
     /// Some output is held until the next flush.
     is_awaited: bool,
-    dirty_since: Option<Timestamp>,
+    dirty_since: Option<Moment>,
 }
 
 impl Broker {
     /// After the turn's reads: sends events and deliveries, up to a budget, and hands the turn's
     /// records to the operating system. No socket is written before this.
-    pub fn dispatch(&mut self, outlet: &mut dyn Outlet, now: Timestamp) -> io::Result<()> {
+    pub fn dispatch(&mut self, outlet: &mut dyn Outlet, now: Now) -> io::Result<()> {
         self.retry_claims(now);
         self.connections.announce_ended_temporaries();
         while let Some((connection, notice)) = self.connections.notices.pop_front() {
@@ -61,11 +61,9 @@ impl Broker {
     }
 
     /// Whether held output, the passing of time or the amount written calls for a flush in this turn.
-    pub fn wants_flush(&self, now: Timestamp) -> bool {
-        let clock_went_back = self.flushing.dirty_since.is_some_and(|since| now < since);
+    pub fn wants_flush(&self, now: Now) -> bool {
         self.flushing.is_awaited
-            || now >= self.flush_deadline()
-            || clock_went_back
+            || now.mono >= self.flush_deadline()
             || self.store.is_flush_overdue()
     }
 
@@ -77,17 +75,17 @@ impl Broker {
     }
 
     /// One bounded slice, last in the turn.
-    pub fn upkeep(&mut self, now: Timestamp) -> io::Result<()> {
+    pub fn upkeep(&mut self, now: Now) -> io::Result<()> {
         self.do_chores(now);
-        self.store.upkeep(now)?;
+        self.store.upkeep(now.mono)?;
         self.note_dirt(now);
         Ok(())
     }
 
     /// When the next turn is due even without input: at once if it is not in the future.
-    pub fn deadline(&self) -> Timestamp {
+    pub fn deadline(&self) -> Moment {
         if self.flushing.is_awaited || self.connections.has_news() {
-            return Timestamp(0);
+            return Moment::ORIGIN;
         }
         let deadlines = [
             self.logins.deadline(),
@@ -97,7 +95,7 @@ impl Broker {
         ];
         deadlines
             .into_iter()
-            .fold(self.flush_deadline(), Timestamp::min)
+            .fold(self.flush_deadline(), Moment::min)
     }
 
     /// The last flush, after every connection was disconnected.
@@ -113,19 +111,19 @@ impl Broker {
         waits
     }
 
-    fn note_dirt(&mut self, now: Timestamp) {
-        let since = self.flushing.dirty_since.unwrap_or(now);
+    fn note_dirt(&mut self, now: Now) {
+        let since = self.flushing.dirty_since.unwrap_or(now.mono);
         self.flushing.dirty_since = self.store.is_dirty().then_some(since);
     }
 
     /// A tenth of the interval is left for the flush itself.
-    fn flush_deadline(&self) -> Timestamp {
+    fn flush_deadline(&self) -> Moment {
         let interval = match self.config.sync {
             SyncPolicy::Always => LONGEST_UNFLUSHED,
             SyncPolicy::Every(interval) => interval.min(LONGEST_UNFLUSHED),
         };
         self.flushing
             .dirty_since
-            .map_or(Timestamp::NEVER, |since| since.after(interval * 9 / 10))
+            .map_or(Moment::NEVER, |since| since.after(interval * 9 / 10))
     }
 }

@@ -10,7 +10,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::broker::{Broker, ConnectionId, Event};
-use crate::message::Timestamp;
+use crate::time::Now;
 
 /// What a session is given for one call.
 pub struct Context<'a> {
@@ -18,8 +18,7 @@ pub struct Context<'a> {
     pub output: &'a mut Output,
     pub connection: ConnectionId,
     pub peer: SocketAddr,
-    /// The wall clock, for the broker.
-    pub now: Timestamp,
+    pub now: Now,
 }
 
 impl Context<'_> {

@@ -14,10 +14,10 @@ use super::conversation::{Conversation, Protocol, follow_session};
 use crate::bridge::LinkSession;
 use crate::broker::{Broker, ConnectionId, LinkId, LinkState};
 use crate::config::{Config, Endpoint, LinkKind, LinkSettings};
-use crate::message::Timestamp;
 use crate::protocol::{Context, Session};
 use crate::reactor::lookup::Lookup;
 use crate::reactor::{Ending, Link, Reactor, SocketId, tls};
+use crate::time::Now;
 
 /// The pause after a failure. It doubles with each that follows.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
@@ -100,12 +100,7 @@ impl Dialer {
     }
 
     /// After the turn's reads, and before its writes.
-    pub fn run(
-        &mut self,
-        reactor: &mut Reactor<Conversation>,
-        broker: &mut Broker,
-        now: Timestamp,
-    ) {
+    pub fn run(&mut self, reactor: &mut Reactor<Conversation>, broker: &mut Broker, now: Now) {
         for line in &mut self.lines {
             if let Err(cause) = line.advance(reactor, broker, now) {
                 line.fail(&cause.to_string(), broker, now);
@@ -120,7 +115,7 @@ impl Dialer {
         session: LinkSession,
         ending: Ending,
         broker: &mut Broker,
-        now: Timestamp,
+        now: Now,
     ) {
         broker.close_link(session.link, ConnectionId(socket.0), now);
         let cause = match ending {
@@ -140,7 +135,7 @@ impl Line {
         &mut self,
         reactor: &mut Reactor<Conversation>,
         broker: &mut Broker,
-        now: Timestamp,
+        now: Now,
     ) -> io::Result<()> {
         let is_due = self.due <= Instant::now();
         match &mut self.stage {
@@ -205,7 +200,7 @@ impl Line {
         is_due: bool,
         reactor: &mut Reactor<Conversation>,
         broker: &mut Broker,
-        now: Timestamp,
+        now: Now,
     ) {
         if !self.logged.is_up && broker.links()[self.id.0].state == LinkState::Up {
             self.logged.is_up = true;
@@ -239,7 +234,7 @@ impl Line {
         }
     }
 
-    fn fail(&mut self, cause: &str, broker: &mut Broker, now: Timestamp) {
+    fn fail(&mut self, cause: &str, broker: &mut Broker, now: Now) {
         if let Stage::Connected { since, carried, .. } = self.stage {
             let has_lasted = since.elapsed() > PROBATION;
             if has_lasted || self.carried(broker) > carried {

@@ -9,12 +9,12 @@ mod switchboard;
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 
 use crate::broker::Broker;
 use crate::config::{Config, Listener};
-use crate::message::Timestamp;
 use crate::reactor::{Reactor, StopHandle, tls};
+use crate::time::{Moment, SystemClock};
 use admission::Admission;
 use conversation::Conversation;
 use dialer::Dialer;
@@ -69,14 +69,15 @@ impl Server {
     /// The store could not be opened, or a write or flush failed. Nothing has been confirmed to a
     /// client that was not stored.
     pub fn run(self) -> io::Result<()> {
-        let broker = Broker::open(&self.config, wall_clock())?;
+        let clock = SystemClock::start();
+        let broker = Broker::open(&self.config, clock.now())?;
         for address in &self.client_addresses {
             log::info!("listening for clients on {address}");
         }
         log::info!("listening for HTTP on {}", self.http_address);
         log::info!("ready");
         let mut reactor = self.reactor;
-        let mut board = Switchboard::new(broker, self.config, self.admission, self.dialer);
+        let mut board = Switchboard::new(broker, self.config, self.admission, self.dialer, clock);
         while !reactor.is_asked_to_stop() {
             turn(&mut reactor, &mut board)?;
         }
@@ -124,11 +125,11 @@ impl fmt::Debug for Server {
 /// One turn of the loop. An error leaves held output unwritten for good.
 fn turn(reactor: &mut Reactor<Conversation>, board: &mut Switchboard) -> io::Result<()> {
     let deadline = board.broker.deadline();
-    let for_broker = (deadline != Timestamp::NEVER).then(|| deadline.since(wall_clock()));
+    let for_broker = (deadline != Moment::NEVER).then(|| deadline.since(board.clock.now().mono));
     let for_links = board.dialer.patience(reactor);
     reactor.poll(for_broker.into_iter().chain(for_links).min())?;
     let start = Instant::now();
-    board.now = wall_clock();
+    board.now = board.clock.now();
 
     // Read, decode, apply, append.
     reactor.read(board);
@@ -160,11 +161,6 @@ fn stop(mut reactor: Reactor<Conversation>, mut board: Switchboard) -> io::Resul
     reactor.drain(FAREWELL)?;
     log::info!("stopped");
     Ok(())
-}
-
-fn wall_clock() -> Timestamp {
-    let elapsed = SystemTime::now().duration_since(UNIX_EPOCH);
-    Timestamp(0).after(elapsed.unwrap_or_default())
 }
 
 fn invalid(cause: impl fmt::Display) -> io::Error {

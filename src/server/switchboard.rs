@@ -7,18 +7,19 @@ use std::time::Instant;
 use super::admission::{Admission, Seat};
 use super::conversation::{self, Conversation, HTTP_PATIENCE, Protocol};
 use super::dialer::Dialer;
-use super::{greeting, wall_clock};
+use super::greeting;
 use crate::admin::Desk;
 use crate::broker::{Broker, ConnectionId, Event, Seen, Warnings};
 use crate::config::{Config, format_duration};
-use crate::message::Timestamp;
 use crate::protocol::{Context, Output, Session};
 use crate::reactor::{Arrival, Ending, Handler, Link, SocketId};
+use crate::time::{Now, SystemClock};
 
 pub(super) struct Switchboard {
     pub broker: Broker,
-    /// The wall clock at the start of this turn.
-    pub now: Timestamp,
+    pub clock: SystemClock,
+    /// The time at the start of this turn.
+    pub now: Now,
     pub desk: Desk,
     pub dialer: Dialer,
     config: Config,
@@ -27,12 +28,19 @@ pub(super) struct Switchboard {
 }
 
 impl Switchboard {
-    pub fn new(broker: Broker, config: Config, admission: Admission, dialer: Dialer) -> Self {
+    pub fn new(
+        broker: Broker,
+        config: Config,
+        admission: Admission,
+        dialer: Dialer,
+        clock: SystemClock,
+    ) -> Self {
         Self {
             dialer,
             broker,
-            now: wall_clock(),
-            desk: Desk::new(wall_clock()),
+            clock,
+            now: clock.now(),
+            desk: Desk::new(clock.now().wall),
             config,
             admission,
             complaints: Warnings::default(),

@@ -7,9 +7,10 @@ use restante::admin::Desk;
 use restante::auth::hash_password_with_iterations;
 use restante::broker::{Broker, ConnectionId};
 use restante::config::Config;
-use restante::message::{Address, Message, MessageId, Timestamp};
+use restante::message::{Address, Message, MessageId};
 use restante::protocol::http::{HttpSession, Step};
 use restante::protocol::{Context, Output};
+use restante::time::Now;
 use serde_json::{Value, json};
 
 use crate::client::assert_has;
@@ -28,7 +29,7 @@ impl Served {
     }
 }
 
-fn context<'a>(broker: &'a mut Broker, output: &'a mut Output, now: Timestamp) -> Context<'a> {
+fn context<'a>(broker: &'a mut Broker, output: &'a mut Output, now: Now) -> Context<'a> {
     Context {
         now,
         broker,
@@ -53,7 +54,7 @@ fn serve_while(
         "{request} HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: {length}\r\n\r\n{body}"
     );
     let (mut desk, mut session, mut output) = (
-        Desk::new(story.now),
+        Desk::new(story.now.wall),
         HttpSession::default(),
         Output::default(),
     );
@@ -251,8 +252,11 @@ fn a_request_stays_in_its_connections_buffer_until_it_has_logged_in() {
         format!("memory = true\n[[user]]\nname = 'u'\npassword_hash = '{hash}'\nadmin = '>'");
     let mut broker = Broker::open(&Config::parse(&config).unwrap(), START).unwrap();
     let request = b"GET /api/v1/topics HTTP/1.1\r\nAuthorization: Basic dTpw\r\n\r\n";
-    let (mut desk, mut session, mut output) =
-        (Desk::new(START), HttpSession::default(), Output::default());
+    let (mut desk, mut session, mut output) = (
+        Desk::new(START.wall),
+        HttpSession::default(),
+        Output::default(),
+    );
     let steps = (0..100).map(|_| {
         broker.upkeep(START).unwrap();
         session.receive(

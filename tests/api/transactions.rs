@@ -1,12 +1,11 @@
 //! Prepared XA transactions whose manager never came back.
 
-use std::time::UNIX_EPOCH;
-
 use restante::broker::{TransactionId, Vote};
 use restante::config::Config;
-use restante::message::{Address, Timestamp, Xid};
+use restante::message::{Address, Xid};
 use restante::store::Geometry;
 use restante::store::disk::{Disk, MappedDisk};
+use restante::time::SystemClock;
 use serde_json::{Value, json};
 
 use crate::client::start;
@@ -19,7 +18,7 @@ fn prepare_two(broker: &Broker) {
     let disk = MappedDisk::create(&broker.data()).unwrap();
     let (geometry, now) = (
         Geometry::for_capacity(disk.capacity()),
-        Timestamp(0).after(UNIX_EPOCH.elapsed().unwrap()),
+        SystemClock::start().now(),
     );
     let mut scenario =
         Scenario::open(&Config::parse("").unwrap(), Box::new(disk), geometry, now).unwrap();

@@ -11,7 +11,7 @@ use crate::scenario::{Story, durable_spec, properties, queue_spec, text, texts};
 
 fn publish_expiring(story: &mut Story, message: &Message<'_>, count: usize) {
     let message = Message {
-        expires: Some(story.now.after(Duration::from_secs(5))),
+        expires: Some(story.now.after(Duration::from_secs(5)).wall),
         ..*message
     };
     for _ in 0..count {
@@ -137,7 +137,7 @@ fn with_nothing_left_to_do_the_broker_asks_for_no_turn() {
     publish_expiring(&mut story, &text(&"x".repeat(500)), 200);
     story.publish("t", &["lasting"]);
     story.pass(15_000);
-    assert_eq!(story.broker.deadline(), restante::message::Timestamp::NEVER);
+    assert_eq!(story.broker.deadline(), restante::time::Moment::NEVER);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The broker's rules, without sockets.
 
 mod abandoned;
+mod clock_steps;
 mod destinations;
 mod durables;
 mod expiry;

@@ -8,6 +8,7 @@ use restante::broker::{
 };
 use restante::message::{Address, Message, Properties, Timestamp, Value};
 use restante::store::{Cause, SubscriptionId, Tally};
+use restante::time::Moment;
 
 use crate::random::Random;
 use crate::scenario::{Received, Story, durable_spec, properties, queue_spec, text};
@@ -209,7 +210,7 @@ impl Medley {
             group_id: letter.class.group,
             group_sequence: -i32::from(random.one_in(6)),
             priority: letter.class.priority,
-            expires: letter.expires.then_some(Timestamp(now.0 + 1000)),
+            expires: letter.expires.then_some(Timestamp(now.wall.0 + 1000)),
             properties: Properties(&delay),
             ..text(&body)
         };
@@ -452,7 +453,7 @@ impl Medley {
             "{}",
             self.config
         );
-        assert_eq!(self.story.broker.deadline(), Timestamp::NEVER);
+        assert_eq!(self.story.broker.deadline(), Moment::NEVER);
     }
 
     /// Returns how many dead letters the counts call for.

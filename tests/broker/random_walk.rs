@@ -93,7 +93,7 @@ impl Walk {
         match self.random.below(100) {
             0..2 => return self.restart(),
             2..5 => {
-                let rest = self.next_epoch() - self.story.now.0;
+                let rest = self.next_epoch() - self.story.now.wall.0;
                 self.story.pass(rest);
             }
             5..8 => self.resolve_prepared(),
@@ -109,7 +109,7 @@ impl Walk {
     fn compare(&mut self) {
         // An expired message that is committed or returned now waits for the next pass.
         self.story.pass(600);
-        self.model.expire(self.story.now);
+        self.model.expire(self.story.now.wall);
         for (index, client) in &mut self.clients {
             let (expected, received) = (
                 self.model.dispatch(*index, client.prefetch),
@@ -149,7 +149,7 @@ impl Walk {
     }
 
     fn next_epoch(&self) -> u64 {
-        (self.story.now.0 + 1).next_multiple_of(EPOCH)
+        (self.story.now.wall.0 + 1).next_multiple_of(EPOCH)
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
@@ -366,7 +366,7 @@ impl Walk {
             });
         let graveyard = Address::queue(dead_letters::QUEUE.to_owned());
         if let Some(letter) =
-            poisoned.filter(|letter| letter.to != graveyard && letter.expires > now)
+            poisoned.filter(|letter| letter.to != graveyard && letter.expires > now.wall)
         {
             self.model.publish(&Letter {
                 to: graveyard,

@@ -1,6 +1,7 @@
 //! Delayed delivery.
 
 use restante::message::{Address, Message, Properties, Timestamp, Value};
+use std::time::Duration;
 
 use crate::scenario::{Story, properties, queue_spec, text, texts};
 
@@ -17,7 +18,7 @@ fn send_delayed(story: &mut Story, millis: i32, message: Message<'_>) {
 fn the_time_to_live_starts_when_the_delay_ends_also_after_a_restart() {
     let mut story = Story::new("");
     let message = Message {
-        expires: Some(Timestamp(story.now.0 + 1000)),
+        expires: Some(Timestamp(story.now.wall.0 + 1000)),
         ..text("late")
     };
     send_delayed(&mut story, 5000, message);
@@ -35,7 +36,7 @@ fn more_than_are_kept_in_order_on_the_heap_all_come_in_the_order_of_their_times(
     for delay in (1..=COUNT).rev() {
         send_delayed(&mut story, delay, text(&delay.to_string()));
     }
-    story.now = Timestamp(story.now.0 + 100_000);
+    story.now = story.now.after(Duration::from_secs(100));
     let received = story.drain("reader", queue_spec("q", 1));
     let delays = received
         .iter()

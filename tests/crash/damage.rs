@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use restante::config::Config;
-use restante::message::{Message, Timestamp};
+use restante::message::Message;
 use restante::store::disk::Disk;
 use restante::store::format::frame::Scan;
 use restante::store::format::header::HEADER_LEN;
@@ -12,6 +12,7 @@ use restante::store::format::names::FileName;
 use restante::store::format::record::Record;
 use restante::store::replay::Replay;
 use restante::store::{Damage, Geometry, LaneId};
+use restante::time::Now;
 
 use crate::disk::SimulatedDisk;
 use crate::simulation::audit::{Audit, Findings, Resolution};
@@ -94,7 +95,7 @@ struct Specimen {
     disk: SimulatedDisk,
     geometry: Geometry,
     config: Config,
-    now: Timestamp,
+    now: Now,
     spots: Vec<Spot>,
     sound: Findings,
 }

@@ -267,7 +267,7 @@ fn messages_expire_behind_one_that_never_does() {
     let (_, healthy) = story.consume("healthy", eager);
     story.publish(TOPIC, &["lasting"]);
     let fleeting = Message {
-        expires: Some(story.now.after(SETTLING)),
+        expires: Some(story.now.after(SETTLING).wall),
         ..text("fleeting")
     };
     for _ in 0..count / 100 {

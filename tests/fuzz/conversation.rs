@@ -8,9 +8,10 @@ use restante::message::Timestamp;
 use restante::protocol::{Context, Output, Session};
 use restante::store::disk::MemoryDisk;
 use restante::store::{Geometry, Store};
+use restante::time::Now;
 
 const CONNECTION: ConnectionId = ConnectionId(1);
-const NOW: Timestamp = Timestamp(1_000_000);
+const NOW: Now = Now::starting_at(Timestamp(1_000_000));
 
 struct Wire<S> {
     session: S,

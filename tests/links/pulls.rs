@@ -5,10 +5,11 @@ use restante::broker::{Broker, ConnectionId, LinkId};
 use restante::config::Config;
 use restante::message::Timestamp;
 use restante::protocol::{Context, Output, Session};
+use restante::time::Now;
 
 use crate::support::assert_contains;
 
-const NOW: Timestamp = Timestamp(1_800_000_000_000);
+const NOW: Now = Now::starting_at(Timestamp(1_800_000_000_000));
 
 struct Member {
     broker: Broker,

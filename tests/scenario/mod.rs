@@ -14,8 +14,9 @@ use restante::message::{Address, Body, BodyKind, Message, Properties, Timestamp,
 use restante::store::catalog::Subscription;
 use restante::store::disk::{Disk, MemoryDisk};
 use restante::store::{Geometry, Store, SubscriptionId};
+use restante::time::Now;
 
-pub const START: Timestamp = Timestamp(1_800_000_000_000);
+pub const START: Now = Now::starting_at(Timestamp(1_800_000_000_000));
 
 /// A delivery, as its consumer got it.
 #[derive(Clone, Debug, PartialEq)]
@@ -80,7 +81,7 @@ impl Outlet for Inbox {
 
 pub struct Scenario {
     pub broker: Broker,
-    pub now: Timestamp,
+    pub now: Now,
     pub inbox: Inbox,
     last_connection: u64,
 }
@@ -91,7 +92,7 @@ impl Scenario {
         config: &Config,
         disk: Box<dyn Disk>,
         geometry: Geometry,
-        now: Timestamp,
+        now: Now,
     ) -> io::Result<Self> {
         let broker = Broker::with_store(config, Store::open(disk, geometry)?, now)?;
         Ok(Self {
@@ -116,7 +117,7 @@ impl Scenario {
     pub fn settle(&mut self) -> io::Result<()> {
         for _ in 0..1_000_000 {
             self.turn()?;
-            if self.broker.deadline() > self.now {
+            if self.broker.deadline() > self.now.mono {
                 return Ok(());
             }
         }
@@ -125,10 +126,11 @@ impl Scenario {
 
     /// Lets time pass, waking the broker whenever it asks to be.
     pub fn wait(&mut self, duration: Duration) -> io::Result<()> {
-        let end = self.now.after(duration);
+        let end = self.now.mono.after(duration);
         self.settle()?;
-        while self.now < end {
-            self.now = self.broker.deadline().min(end);
+        while self.now.mono < end {
+            let next = self.broker.deadline().min(end);
+            self.now = self.now.after(next.since(self.now.mono));
             self.settle()?;
         }
         Ok(())
@@ -229,7 +231,7 @@ impl Story {
         Self::start(disk, &Config::parse(config).unwrap(), START)
     }
 
-    fn start(disk: MemoryDisk, config: &Config, now: Timestamp) -> Self {
+    fn start(disk: MemoryDisk, config: &Config, now: Now) -> Self {
         let mut scenario =
             Scenario::open(config, Box::new(disk.clone()), Self::GEOMETRY, now).unwrap();
         let publisher = scenario.connect("publisher");

@@ -37,7 +37,7 @@ fn rich(properties: &[u8]) -> Message<'_> {
         },
         persistent: true,
         priority: 7,
-        timestamp: START,
+        timestamp: START.wall,
         expires: Some(Timestamp(4_000_000_000_000)),
         correlation_id: Some("correlation"),
         type_name: Some("type"),
@@ -158,7 +158,7 @@ fn write_history(specimen: &Specimen) {
     drain(&mut scenario, "noise", queue("noise"));
     scenario.wait(Duration::from_secs(5)).unwrap();
 
-    let expires = Some(scenario.now.after(Duration::from_millis(10)));
+    let expires = Some(scenario.now.wall.after(Duration::from_millis(10)));
     send(
         &mut scenario,
         Address::topic("t.a"),

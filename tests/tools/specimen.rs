@@ -7,9 +7,10 @@ use std::{fs, io};
 
 use restante::broker::{ConsumerSpec, Seen};
 use restante::config::Config;
-use restante::message::{Address, Timestamp};
+use restante::message::Address;
 use restante::store::Geometry;
 use restante::store::disk::MappedDisk;
+use restante::time::Now;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -135,7 +136,7 @@ impl Specimen {
         self.0.path()
     }
 
-    pub fn open(&self, now: Timestamp) -> io::Result<Scenario> {
+    pub fn open(&self, now: Now) -> io::Result<Scenario> {
         Scenario::open(
             &Config::default(),
             Box::new(MappedDisk::create(self.path())?),

@@ -6,6 +6,7 @@ use restante::message::{Address, Timestamp};
 use restante::store::catalog::{Destination, Subscription};
 use restante::store::disk::{Disk, MappedDisk, MemoryDisk};
 use restante::store::{Cause, Change, CursorId, Extent, Geometry, Seq, Store};
+use restante::time::Moment;
 
 use super::{message, per_call};
 use crate::Result;
@@ -98,7 +99,7 @@ impl Queue {
                 self.store.append(self.cursor.lane, &message, None, NOW);
             }
             self.store.flush()?;
-            self.store.upkeep(NOW)?;
+            self.store.upkeep(Moment::ORIGIN)?;
         }
         Ok(per_call(start, MESSAGES))
     }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::{Held, Item, extents_of};
 use crate::broker::{Broker, ConsumerId, Refusal, Seen, Span, TransactionId, Verdict};
-use crate::message::Timestamp;
 use crate::store::{Cause, Change, CursorId, Extent, Seq};
+use crate::time::Now;
 
 impl Broker {
     /// Only `Verdict::Consumed` takes part in a transaction. After a rollback the messages are
@@ -16,7 +16,7 @@ impl Broker {
         span: Span,
         verdict: Verdict<'_>,
         transaction: Option<&TransactionId>,
-        now: Timestamp,
+        now: Now,
     ) -> Result<(), Refusal> {
         let Some(consumer) = self.consumers.by_id.get_mut(&id) else {
             return Ok(());

@@ -11,8 +11,8 @@ use super::reader::Reader;
 use super::rivals::GroupKey;
 use crate::broker::connections::Identity;
 use crate::broker::{ConnectionId, ConsumerId, ConsumerSpec, Span, Tag};
-use crate::message::Timestamp;
 use crate::store::{CursorId, DestinationId, Extent, Seq, Stamp, SubscriptionId};
+use crate::time::Moment;
 
 /// Whatever its prefetch and its acks of receipt say, a consumer is sent no more than this.
 const MAX_UNACKNOWLEDGED: usize = 10_000_000;
@@ -86,7 +86,7 @@ pub struct Consumer {
     held: VecDeque<Held>,
     unreceived: usize,
     /// Until when it waits for the one message that it has pulled.
-    pub(super) pull: Option<Timestamp>,
+    pub(super) pull: Option<Moment>,
     pub(super) is_blocked: bool,
     pub(super) groups: BTreeSet<GroupKey>,
     /// Consumers of lower priority that wait for it to have its turn.

@@ -10,8 +10,9 @@ use super::rivals::{Group, Turn};
 use super::{Consumer, Held, Item, MISSED_PROPERTY};
 use crate::broker::upkeep::Budget;
 use crate::broker::{Broker, Delivery, Event, Outlet, Tag};
-use crate::message::{Address, Message, Properties, Timestamp, Value};
+use crate::message::{Address, Message, Properties, Value};
 use crate::store::{Cause, Change, CursorId, Seq, Stored};
+use crate::time::Now;
 
 /// What a turn spends on backlogs. Messages published in it add to that, up to `MAX_EFFORT`, so
 /// that publishers cannot outrun the dispatch to subscribers who keep up.
@@ -41,19 +42,19 @@ enum Fate {
 struct Round<'a> {
     outlet: &'a mut dyn Outlet,
     budget: Budget,
-    now: Timestamp,
+    now: Now,
 }
 
 impl Broker {
-    pub(in crate::broker) fn serve_consumers(&mut self, outlet: &mut dyn Outlet, now: Timestamp) {
+    pub(in crate::broker) fn serve_consumers(&mut self, outlet: &mut dyn Outlet, now: Now) {
         self.stir_for_new_messages();
         while let Some((deadline, id)) = self.consumers.pull_deadlines.first().copied()
-            && deadline <= now
+            && deadline <= now.mono
         {
             self.consumers.pull_deadlines.pop_first();
             self.consumers.wake(id);
         }
-        let has_publishers = now.since(self.publishing.last_put) < PUBLISHERS_ABOUT;
+        let has_publishers = now.mono.since(self.publishing.last_put) < PUBLISHERS_ABOUT;
         let for_backlogs = if has_publishers {
             SHARED_BACKLOG_EFFORT
         } else {
@@ -159,7 +160,7 @@ impl Broker {
         let ends_browse = matches!(consumer.browse, Some(Browse::Through(_)));
         let ends_pull = consumer
             .pull
-            .is_some_and(|deadline| deadline <= round.now || consumer.spec.browser);
+            .is_some_and(|deadline| deadline <= round.now.mono || consumer.spec.browser);
         if ends_browse || ends_pull {
             consumer.browse = consumer.browse.and(Some(Browse::Finished));
             self.consumers.set_pull(consumer, None);
@@ -173,7 +174,7 @@ impl Broker {
         round.budget.spend_on_bytes(loose.size());
         let (message, tag) = (loose.message(), self.consumers.next_tag());
         let is_expired =
-            message.is_some_and(|message| message.expires.is_some_and(|at| at <= round.now));
+            message.is_some_and(|message| message.expires.is_some_and(|at| at <= round.now.wall));
         let (Some(message), Some(topic), false) = (
             message,
             self.destinations.get(loose.destination),
@@ -209,7 +210,7 @@ impl Broker {
         if !self.passes_filter(cursor, stored, &mut round.budget) {
             return Fate::NotSent;
         }
-        if stored.entry.due <= round.now {
+        if stored.entry.due <= round.now.wall {
             if !consumer.spec.browser {
                 self.expire_for(cursor, stored, round.now);
             }

@@ -2,8 +2,9 @@
 
 use super::Consumer;
 use crate::broker::{Broker, ConnectionId, ConsumerId, ConsumerSpec};
-use crate::message::{Address, Timestamp};
+use crate::message::Address;
 use crate::store::{DestinationId, SubscriptionId};
+use crate::time::Now;
 
 impl Broker {
     pub(in crate::broker) fn read_forwarder(
@@ -12,7 +13,7 @@ impl Broker {
         forwarder: SubscriptionId,
         name: String,
         prefetch: u32,
-        now: Timestamp,
+        now: Now,
     ) -> ConsumerId {
         // Its subscription says what it reads, so its address names nothing.
         let spec = ConsumerSpec {

@@ -12,13 +12,14 @@ use crate::broker::{
 };
 use crate::message::Timestamp;
 use crate::store::{DestinationId, Need, Seq, SubscriptionId};
+use crate::time::{Moment, Now};
 
 impl Broker {
     pub fn consume(
         &mut self,
         connection: ConnectionId,
         mut spec: ConsumerSpec,
-        now: Timestamp,
+        now: Now,
     ) -> Result<ConsumerId, Refusal> {
         let client = self.connections.logged_in(connection)?;
         let identity = client.identity.clone();
@@ -72,7 +73,7 @@ impl Broker {
         Ok(self.add_consumer(Box::new(consumer), &destinations, now))
     }
 
-    pub fn close_consumer(&mut self, id: ConsumerId, seen: Seen, now: Timestamp) {
+    pub fn close_consumer(&mut self, id: ConsumerId, seen: Seen, now: Now) {
         self.close_consumers([id], seen, now);
     }
 
@@ -81,7 +82,7 @@ impl Broker {
         &mut self,
         ids: impl IntoIterator<Item = ConsumerId>,
         seen: Seen,
-        now: Timestamp,
+        now: Now,
     ) {
         let (mut held, mut unblocked, mut left) = (Vec::new(), BTreeSet::new(), Vec::new());
         for id in ids {
@@ -131,13 +132,13 @@ impl Broker {
     }
 
     /// Asks for one message. It replaces a pull that is still waiting.
-    pub fn pull(&mut self, id: ConsumerId, patience: Patience, now: Timestamp) {
+    pub fn pull(&mut self, id: ConsumerId, patience: Patience, now: Now) {
         let Some(mut consumer) = self.consumers.by_id.remove(&id) else {
             return;
         };
         let deadline = match patience {
-            Patience::Forever => Timestamp::NEVER,
-            Patience::For(duration) => now.after(duration),
+            Patience::Forever => Moment::NEVER,
+            Patience::For(duration) => now.mono.after(duration),
         };
         self.consumers.set_pull(&mut consumer, Some(deadline));
         self.consumers.by_id.insert(id, consumer);
@@ -184,7 +185,7 @@ impl Broker {
         &mut self,
         mut consumer: Box<Consumer>,
         destinations: &[DestinationId],
-        now: Timestamp,
+        now: Now,
     ) -> ConsumerId {
         let id = consumer.id;
         self.consumers.last_id = id.0;
@@ -234,7 +235,7 @@ impl Broker {
 }
 
 impl super::Consumers {
-    pub(super) fn set_pull(&mut self, consumer: &mut Consumer, deadline: Option<Timestamp>) {
+    pub(super) fn set_pull(&mut self, consumer: &mut Consumer, deadline: Option<Moment>) {
         if let Some(earlier) = std::mem::replace(&mut consumer.pull, deadline) {
             self.pull_deadlines.remove(&(earlier, consumer.id));
         }

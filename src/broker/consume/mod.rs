@@ -23,6 +23,7 @@ use self::rivals::Rivals;
 use super::{ConsumerId, Tag};
 use crate::message::{Address, Timestamp};
 use crate::store::{CursorId, LaneId, Seq, SubscriptionId};
+use crate::time::Moment;
 
 /// Each millisecond of the clock leaves room for this many tags, more than can be dispatched in it.
 const TAGS_PER_MILLISECOND: u64 = 1 << 20;
@@ -43,7 +44,7 @@ pub struct Consumers {
     grown_lanes: BTreeSet<LaneId>,
     /// How many deliveries those messages have made due.
     deliveries_due: usize,
-    pull_deadlines: BTreeSet<(Timestamp, ConsumerId)>,
+    pull_deadlines: BTreeSet<(Moment, ConsumerId)>,
     /// Empty between acks, and kept for its capacity.
     released: Vec<Held>,
     missed: missed::Missed,
@@ -125,13 +126,13 @@ impl Consumers {
         }
     }
 
-    pub fn deadline(&self) -> Timestamp {
+    pub fn deadline(&self) -> Moment {
         if !self.ready.is_empty() || !self.grown_lanes.is_empty() {
-            return Timestamp(0);
+            return Moment::ORIGIN;
         }
         self.pull_deadlines
             .first()
-            .map_or(Timestamp::NEVER, |(deadline, _)| *deadline)
+            .map_or(Moment::NEVER, |(deadline, _)| *deadline)
     }
 
     /// Makes the cursor's consumers look again at what waits from `seq` on.

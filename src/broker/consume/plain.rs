@@ -9,9 +9,10 @@ use std::time::Duration;
 use super::Consumer;
 use crate::broker::upkeep::{Budget, Chore};
 use crate::broker::{Broker, ConsumerId, Refusal};
-use crate::message::{Message, Timestamp};
+use crate::message::Message;
 use crate::store::catalog::Subscription;
 use crate::store::{DestinationId, Need, Revision};
+use crate::time::Now;
 
 /// Of messages on the heap, waiting or unacknowledged.
 const MAX_LOOSE_BYTES_EACH: usize = 4 << 20;
@@ -66,7 +67,7 @@ impl Broker {
         id: DestinationId,
         size: usize,
         need: Need,
-        now: Timestamp,
+        now: Now,
     ) -> Result<(), Refusal> {
         let Some(topic) = self
             .destinations
@@ -144,7 +145,7 @@ impl Broker {
     }
 
     /// From now on the consumer reads its topics from the log, after what it has on the heap.
-    pub(super) fn fall_behind(&mut self, id: ConsumerId, now: Timestamp) {
+    pub(super) fn fall_behind(&mut self, id: ConsumerId, now: Now) {
         let Some(mut consumer) = self.consumers.by_id.remove(&id) else {
             return;
         };
@@ -175,11 +176,12 @@ impl Broker {
         }
         self.consumers.by_id.insert(id, consumer);
         self.consumers.plain.behind.insert(id);
-        self.chores.by(Chore::CatchUp, now.after(CATCH_UP_INTERVAL));
+        self.chores
+            .by(Chore::CatchUp, now.mono.after(CATCH_UP_INTERVAL));
     }
 
     /// Takes the transient subscription from the subscribers that are owed nothing through it.
-    pub(in crate::broker) fn catch_up(&mut self, budget: &mut Budget, now: Timestamp) {
+    pub(in crate::broker) fn catch_up(&mut self, budget: &mut Budget, now: Now) {
         let mut from = self
             .consumers
             .plain
@@ -215,7 +217,8 @@ impl Broker {
             }
         }
         if !self.consumers.plain.behind.is_empty() {
-            self.chores.by(Chore::CatchUp, now.after(CATCH_UP_INTERVAL));
+            self.chores
+                .by(Chore::CatchUp, now.mono.after(CATCH_UP_INTERVAL));
         }
     }
 }

@@ -9,9 +9,10 @@ pub use registry::{Destination, Destinations};
 use super::limits::check_count;
 use super::{Broker, ConnectionId, Refusal, RefusalKind};
 use crate::auth::Right;
-use crate::message::{Address, Timestamp};
+use crate::message::Address;
 use crate::store::catalog::{self, Subscription};
 use crate::store::{DestinationId, Need, SubscriptionId};
+use crate::time::Moment;
 
 /// More than the records that define a destination or a subscription take, selectors aside.
 pub const DEFINITION_BOUND: usize = 8 << 10;
@@ -224,7 +225,7 @@ impl Broker {
         self.offer_to_forwarders(id);
         self.reconsider_limits(id);
         if policy.remove_offline_after.is_some() {
-            self.chores.expect_abandonment(Timestamp(0));
+            self.chores.expect_abandonment(Moment::ORIGIN);
         }
     }
 

@@ -6,8 +6,9 @@ use super::names::{VIRTUAL_TOPIC_PREFIX, virtual_topic_of};
 use crate::broker::{ConnectionId, ConsumerId};
 use crate::config::DestinationPolicy;
 use crate::message::address::{is_pattern, matches, matching};
-use crate::message::{Address, AddressKind, Timestamp};
+use crate::message::{Address, AddressKind};
 use crate::store::{DestinationId, SubscriptionId, Tally};
+use crate::time::Moment;
 
 type Queues = BTreeMap<String, BTreeSet<DestinationId>>;
 
@@ -28,7 +29,7 @@ pub struct Destination {
     /// Its transient subscriptions whose consumers have limited their own backlog.
     pub self_limited: BTreeSet<SubscriptionId>,
     /// When the oldest message that it retains gets too old.
-    pub retention_deadline: Timestamp,
+    pub retention_deadline: Moment,
     /// This much can be published before any subscriber can reach a limit.
     pub headroom: Tally,
 }
@@ -136,7 +137,7 @@ impl Destinations {
             plain: BTreeSet::new(),
             filtered: BTreeSet::new(),
             self_limited: BTreeSet::new(),
-            retention_deadline: Timestamp::NEVER,
+            retention_deadline: Moment::NEVER,
             headroom: Tally::default(),
         };
         self.by_id.insert(id, destination);

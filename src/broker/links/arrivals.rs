@@ -9,8 +9,9 @@ use crate::broker::limits::{check_name, disk_full};
 use crate::broker::{Broker, ConnectionId, Refusal, RefusalKind};
 use crate::config::LinkKind;
 use crate::message::envelope::{Envelope, Standing};
-use crate::message::{Address, AddressKind, Body, BodyKind, Message, Timestamp};
+use crate::message::{Address, AddressKind, Body, BodyKind, Message};
 use crate::store::{DestinationId, Need};
+use crate::time::Now;
 
 /// A peer publishes its envelopes to this topic, which never comes to exist.
 pub const ENVELOPES: Address<&str> = Address {
@@ -48,7 +49,7 @@ impl Broker {
         &mut self,
         connection: ConnectionId,
         envelope: &[u8],
-        now: Timestamp,
+        now: Now,
     ) -> Result<(), Refusal> {
         let identity = self.connections.logged_in(connection)?.identity.clone();
         let mut envelope = Envelope::decode(envelope).map_err(|cause| {
@@ -91,7 +92,7 @@ impl Broker {
         link: LinkId,
         connection: ConnectionId,
         bytes: &[u8],
-        now: Timestamp,
+        now: Now,
     ) -> Result<(), Refusal> {
         match Envelope::decode(bytes) {
             Ok(envelope) if Some(envelope.origin) == self.config.name.as_deref() => return Ok(()),
@@ -121,7 +122,7 @@ impl Broker {
         connection: ConnectionId,
         to: Address<&str>,
         message: &Message<'_>,
-        now: Timestamp,
+        now: Now,
     ) -> Result<(), Refusal> {
         let (name, id) = (self.links.all[link.0].settings.name.clone(), message.id);
         let sender = self.links.write_sender(format_args!(
@@ -157,7 +158,7 @@ impl Broker {
         envelope: &Envelope<'_>,
         route: &str,
         unfit: Unfit,
-        now: Timestamp,
+        now: Now,
     ) -> Result<Standing, Refusal> {
         let (origin, incarnation) = (envelope.origin, envelope.incarnation);
         let sender =
@@ -209,7 +210,7 @@ impl Broker {
         message: &Message<'_>,
         receipt: Receipt<'_>,
         unfit: Unfit,
-        now: Timestamp,
+        now: Now,
     ) -> Result<(), Refusal> {
         let bound = RECEIPT_BOUND + receipt.sender.len();
         if !self.store.make_room(bound, Need::NewData) {
@@ -233,7 +234,7 @@ impl Broker {
         &mut self,
         to: Address<&str>,
         message: &Message<'_>,
-        now: Timestamp,
+        now: Now,
     ) -> Result<(), Refusal> {
         if message.bound_for.is_some() {
             return self.obey_member(to, message, now);
@@ -251,7 +252,7 @@ impl Broker {
         to: Address<&str>,
         message: &Message<'_>,
         cause: &str,
-        now: Timestamp,
+        now: Now,
     ) -> Result<(), Refusal> {
         let mut encoded = Vec::new();
         let bound_for = Some(to).filter(|to| check_name(to.name, "", RefusalKind::Invalid).is_ok());

@@ -7,9 +7,10 @@ use super::{Link, LinkState};
 use crate::broker::Broker;
 use crate::broker::consume::Filter;
 use crate::config::{Distribution, LinkKind, LinkSettings};
-use crate::message::{Address, AddressKind, Message, Timestamp};
+use crate::message::{Address, AddressKind, Message};
 use crate::store::catalog::{Forwarder, Subscription};
 use crate::store::{CursorId, DestinationId, SubscriptionId};
+use crate::time::Now;
 
 fn carries(link: &LinkSettings, address: Address<&str>, spread: Option<Distribution>) -> bool {
     let is_sent = |pattern: &Address| pattern.borrowed().covers(address);
@@ -22,7 +23,7 @@ fn carries(link: &LinkSettings, address: Address<&str>, spread: Option<Distribut
 
 impl Broker {
     /// Gives each configured link its forwarder, and deletes those of links that are gone.
-    pub(in crate::broker) fn restore_links(&mut self, now: Timestamp) {
+    pub(in crate::broker) fn restore_links(&mut self, now: Now) {
         let rows = self.store.state().subscriptions.iter();
         let mut stored: BTreeMap<_, _> = rows
             .filter_map(|(id, row)| match &row.definition {
@@ -38,7 +39,7 @@ impl Broker {
             self.links.all.push(Link {
                 settings,
                 state: LinkState::Connecting,
-                since: now,
+                since: now.wall,
                 last_error: None,
                 sent: 0,
                 received: 0,

@@ -5,9 +5,10 @@ use crate::broker::durables::topic_list;
 use crate::broker::limits::disk_full;
 use crate::broker::{Broker, Refusal, RefusalKind};
 use crate::config::LinkKind;
-use crate::message::{Address, AddressKind, Body, BodyKind, Message, Timestamp};
+use crate::message::{Address, AddressKind, Body, BodyKind, Message};
 use crate::store::catalog::{Destination, Durable};
 use crate::store::{DestinationId, Need, SubscriptionId};
+use crate::time::Now;
 
 /// The type of the message that tells a member to create the durable in its body.
 const CREATE_DURABLE: &str = "RestanteCreateDurable";
@@ -41,7 +42,7 @@ impl Broker {
     pub(in crate::broker) fn add_durable_everywhere(
         &mut self,
         durable: Durable,
-        now: Timestamp,
+        now: Now,
     ) -> Result<SubscriptionId, Refusal> {
         let mut topics = Address::topic(durable.topic.as_str()).parts();
         if let Some(local) = topics.find(|topic| !self.is_distributed(topic.name)) {
@@ -58,11 +59,11 @@ impl Broker {
         outcome
     }
 
-    fn tell_members(&mut self, durable: &Durable, now: Timestamp) -> Result<(), Refusal> {
+    fn tell_members(&mut self, durable: &Durable, now: Now) -> Result<(), Refusal> {
         let body = serde_json::to_vec(durable).unwrap_or_default();
         let order = Message {
             persistent: true,
-            timestamp: now,
+            timestamp: now.wall,
             type_name: Some(CREATE_DURABLE),
             bound_for: Some(Address::topic(&durable.topic)),
             body: Body::plain(BodyKind::Text, &body),
@@ -77,7 +78,7 @@ impl Broker {
         }
         for forwarder in forwarders {
             let lane = self.private_destination_of(forwarder).main_lane();
-            self.store.append(lane, &order, None, now);
+            self.store.append(lane, &order, None, now.wall);
             self.reread(forwarder);
         }
         Ok(())
@@ -88,7 +89,7 @@ impl Broker {
         &mut self,
         topic: Address<&str>,
         order: &Message<'_>,
-        now: Timestamp,
+        now: Now,
     ) -> Result<(), Refusal> {
         let body = order
             .body

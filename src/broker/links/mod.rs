@@ -12,6 +12,7 @@ use super::{Broker, ConnectionId, ConsumerId, ConsumerSpec, Login, Refusal, Seen
 use crate::config::{LinkKind, LinkSettings};
 use crate::message::{Address, AddressKind, Timestamp};
 use crate::store::{SubscriptionId, Tally};
+use crate::time::Now;
 
 /// How many messages a link may have unconfirmed from its topics, and again from its queues.
 const WINDOW: u32 = 4096;
@@ -117,7 +118,7 @@ impl Broker {
         id: LinkId,
         connection: ConnectionId,
         login: Login,
-        now: Timestamp,
+        now: Now,
     ) -> Result<(), Refusal> {
         self.admit(connection, login, None, now);
         let link = &self.links.all[id.0];
@@ -130,22 +131,22 @@ impl Broker {
             self.mark_forwarding(consumer);
         }
         let link = &mut self.links.all[id.0];
-        (link.state, link.since, link.reader) = (LinkState::Up, now, Some(reader));
+        (link.state, link.since, link.reader) = (LinkState::Up, now.wall, Some(reader));
         Ok(())
     }
 
     /// A link's connection has ended. What was unconfirmed has reached no application here.
-    pub fn close_link(&mut self, id: LinkId, connection: ConnectionId, now: Timestamp) {
+    pub fn close_link(&mut self, id: LinkId, connection: ConnectionId, now: Now) {
         self.links.all[id.0].reader = None;
         self.disconnect(connection, Seen::Nothing, now);
     }
 
-    pub fn note_link_failure(&mut self, id: LinkId, cause: String, now: Timestamp) {
+    pub fn note_link_failure(&mut self, id: LinkId, cause: String, now: Now) {
         let link = &mut self.links.all[id.0];
         if std::mem::replace(&mut link.state, LinkState::Down) != LinkState::Down {
-            link.since = now;
+            link.since = now.wall;
         }
-        link.last_error = Some((now, cause));
+        link.last_error = Some((now.wall, cause));
     }
 
     pub fn count_sent(&mut self, id: LinkId) {

@@ -35,7 +35,7 @@ impl Slice<'_> {
     /// How long the message has been stored, in milliseconds.
     pub(super) fn age_of(&mut self, lane: LaneId, seq: Seq) -> Option<u64> {
         let stored_at = self.broker.store.locate(lane, seq)?.entry.stamp.time();
-        Some(self.now.0.saturating_sub(stored_at.0))
+        Some(self.broker.clock.age(stored_at, self.now).as_millis() as u64)
     }
 }
 

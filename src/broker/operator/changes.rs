@@ -13,6 +13,7 @@ use crate::config::{canonical_key, canonical_property, check_property_applies};
 use crate::message::{Address, AddressKind, Message, MessageId, Timestamp};
 use crate::store::catalog::{Destination, Durable, DurableName};
 use crate::store::{DestinationId, Need, SubscriptionId};
+use crate::time::Now;
 
 type Properties = Vec<(String, String)>;
 
@@ -98,7 +99,7 @@ impl Broker {
         &mut self,
         operator: &Operator,
         new: NewDurable,
-        now: Timestamp,
+        now: Now,
     ) -> Result<SubscriptionId, Denial> {
         let topic = Address::topic(new.topic.as_str());
         let plain = self.without_member_names(topic)?;
@@ -172,7 +173,7 @@ impl Broker {
         operator: &Operator,
         to: Address<&str>,
         message: &Message<'_>,
-        now: Timestamp,
+        now: Now,
     ) -> Result<String, Refusal> {
         let own_name = self.publishing.own_name.clone();
         let id = MessageId {
@@ -189,7 +190,7 @@ impl Broker {
         Ok(id.to_string())
     }
 
-    pub fn close_connection(&mut self, id: ConnectionId, now: Timestamp) {
+    pub fn close_connection(&mut self, id: ConnectionId, now: Now) {
         self.evict(id, "an operator has closed the connection", now);
     }
 
@@ -199,7 +200,7 @@ impl Broker {
         operator: &Operator,
         xid: &str,
         decision: Decision,
-        now: Timestamp,
+        now: Now,
     ) -> Result<(), Denial> {
         operator.require_administrator()?;
         match parse_xid(xid).and_then(|xid| self.resolve_prepared(xid, decision, now)) {

@@ -34,15 +34,16 @@ use super::destinations::virtual_topic_of;
 pub use super::upkeep::Budget;
 use super::{Broker, ConnectionId, Refusal, RefusalKind};
 use crate::auth::{Account, Right};
-use crate::message::{Address, Timestamp};
+use crate::message::Address;
 use crate::store::catalog::DurableName;
 use crate::store::{DestinationId, SubscriptionId};
+use crate::time::Now;
 
 /// What a job has to work with in one turn.
 pub struct Slice<'a> {
     pub broker: &'a mut Broker,
     pub budget: Budget,
-    pub now: Timestamp,
+    pub now: Now,
 }
 
 /// Anything in the broker may change between two slices, and a job may be dropped between them.

@@ -11,9 +11,10 @@ use crate::broker::dead_letters::{
 use crate::broker::destinations::DEFINITION_BOUND;
 use crate::broker::limits::disk_full;
 use crate::broker::{Broker, RefusalKind};
-use crate::message::{Address, Message, Properties, Timestamp, Value};
+use crate::message::{Address, Message, Properties, Value};
 use crate::store::catalog::{Destination, Subscription};
 use crate::store::{Cause, Change, CursorId, DestinationId, Need, SubscriptionId};
+use crate::time::Now;
 
 const LETTER_PROPERTIES: [&str; 5] = [
     CAUSE_PROPERTY,
@@ -102,7 +103,7 @@ impl Job for Replay {
 
 impl Broker {
     /// The copy has no expiry, and leaves the dead letter queue in the same group as it arrives.
-    fn replay(&mut self, operator: &Operator, shown: &Shown, now: Timestamp) -> Result<(), Denial> {
+    fn replay(&mut self, operator: &Operator, shown: &Shown, now: Now) -> Result<(), Denial> {
         let lane = shown.stored.lane;
         let queue = self
             .destinations
@@ -190,12 +191,7 @@ impl Broker {
     }
 
     /// Appends to a lane that this durable alone reads.
-    fn put_privately(
-        &mut self,
-        subscription: SubscriptionId,
-        message: &Message<'_>,
-        now: Timestamp,
-    ) {
+    fn put_privately(&mut self, subscription: SubscriptionId, message: &Message<'_>, now: Now) {
         let is_private = |id: &DestinationId| self.destinations.get(*id).is_none();
         let existing = self
             .store
@@ -214,7 +210,7 @@ impl Broker {
             home
         });
         let lane = home.main_lane();
-        let seq = self.store.append(lane, message, None, now);
+        let seq = self.store.append(lane, message, None, now.wall);
         self.consumers.rewind(CursorId { lane, subscription }, seq);
     }
 }

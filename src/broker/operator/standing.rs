@@ -123,7 +123,7 @@ impl Search {
         loaded: Stored,
         slice: &mut Slice<'_>,
     ) -> Poll<Option<Shown>> {
-        let (broker, lane, now) = (&*slice.broker, loaded.lane, slice.now);
+        let (broker, lane, now) = (&*slice.broker, loaded.lane, slice.now.wall);
         let (state, stamp) = (broker.store.state(), loaded.entry.stamp);
         let paused = self.paused.take().filter(|(at, _)| *at == stamp);
         let (_, from) = paused.unwrap_or_default();

@@ -101,7 +101,7 @@ impl<R: Report, V: Visitor<R>> Job for Survey<R, V> {
                     self.counting = Some((id, report, progress));
                     return None;
                 }
-                visitor.visit(id, report, slice.now);
+                visitor.visit(id, report, slice.now.wall);
             }
             let Some(id) = R::next_id(slice.broker, self.from) else {
                 return self.visitor.take();

@@ -326,7 +326,7 @@ impl Job for Tracing {
     fn advance(&mut self, slice: &mut Slice<'_>) -> Option<Trace> {
         while !slice.budget.is_spent() {
             let Some(place) = slice.broker.store.next_place(&mut self.walk) else {
-                return Some(self.conclude(slice.broker, slice.now));
+                return Some(self.conclude(slice.broker, slice.now.wall));
             };
             let broker = &*slice.broker;
             let Some((record, rest)) = broker.store.record_at(place, &mut self.walk) else {
@@ -349,7 +349,7 @@ impl Job for Tracing {
         // It has seen all that was there when it began, and publishers may well outrun it.
         self.walk.has_passed_its_start().then(|| {
             self.note_gap(self.walk.segment());
-            self.conclude(slice.broker, slice.now)
+            self.conclude(slice.broker, slice.now.wall)
         })
     }
 }

@@ -5,8 +5,9 @@ use std::borrow::Cow;
 use crate::broker::consume::{Held, Item, extents_of};
 use crate::broker::limits::disk_full;
 use crate::broker::{Broker, Refusal};
-use crate::message::{Address, Message, MessageId, Properties, Timestamp, Value};
+use crate::message::{Address, Message, MessageId, Properties, Value};
 use crate::store::{Cause, Change, CursorId, DestinationId, Need, Stored, SubscriptionId};
+use crate::time::Now;
 
 pub const QUEUE: &str = "ActiveMQ.DLQ";
 pub const CAUSE_PROPERTY: &str = "dlqDeliveryFailureCause";
@@ -33,7 +34,7 @@ impl Broker {
         &mut self,
         held: &Held,
         cause: &str,
-        now: Timestamp,
+        now: Now,
     ) -> Result<(), Refusal> {
         self.bury_held(held, cause, Cause::DeadLettered, now)
     }
@@ -44,7 +45,7 @@ impl Broker {
         cursor: CursorId,
         stored: &Stored,
         deliveries: u32,
-        now: Timestamp,
+        now: Now,
     ) -> bool {
         let home = cursor.lane.destination();
         let limit = self
@@ -64,7 +65,7 @@ impl Broker {
         held: &Held,
         cause: &str,
         outcome: Cause,
-        now: Timestamp,
+        now: Now,
     ) -> Result<(), Refusal> {
         let (failure, encoded) = match &held.item {
             Item::Browsed => return Ok(()),
@@ -108,7 +109,7 @@ impl Broker {
         stored: &Stored,
         cause: &str,
         outcome: Cause,
-        now: Timestamp,
+        now: Now,
     ) -> Result<(), Refusal> {
         let Some(encoded) = self.copy_of(stored) else {
             return Ok(());
@@ -138,7 +139,7 @@ impl Broker {
         &mut self,
         encoded: &[u8],
         failure: Failure<'_>,
-        now: Timestamp,
+        now: Now,
         settle: impl FnOnce(&mut Self, bool),
     ) -> Result<(), Refusal> {
         let message = Message::decode(encoded).unwrap_or_default();

@@ -17,6 +17,7 @@ use super::{Broker, ConnectionId, ENVELOPES, Refusal, TransactionId};
 use crate::auth::Right;
 use crate::message::{Address, MAX_PRIORITY, Message, MessageId, Properties, Timestamp};
 use crate::store::{DestinationId, Need, SubscriptionId};
+use crate::time::{Moment, Now};
 
 /// More than a message's record takes beyond the message, with a resend's record and a group's end.
 const RECORD_OVERHEAD: usize = 256;
@@ -26,7 +27,7 @@ pub struct Publishing {
     /// The connection part of the ids that the broker gives to its own copies of messages.
     pub own_name: String,
     own_sequence: i64,
-    pub last_put: Timestamp,
+    pub last_put: Moment,
     discards: super::Warnings,
     schedule: schedule::Schedule,
     unstored: BTreeMap<DestinationId, unstored::Counts>,
@@ -83,7 +84,7 @@ impl Broker {
         to: Address<&str>,
         message: &Message<'_>,
         transaction: Option<&TransactionId>,
-        now: Timestamp,
+        now: Now,
     ) -> Result<(), Refusal> {
         if to == ENVELOPES {
             return self.take_from_peer(connection, message.body.bytes.unwrap_or_default(), now);
@@ -124,7 +125,7 @@ impl Broker {
         to: Address<&str>,
         message: &Message<'_>,
         transaction: Option<(ConnectionId, &TransactionId)>,
-        now: Timestamp,
+        now: Now,
     ) -> Result<bool, Refusal> {
         check_message(message, &self.config.limits)?;
         let plain = self.without_member_names(to)?;
@@ -182,7 +183,7 @@ impl Broker {
 
     /// Places a message that was accepted earlier, and has been kept with its `bound_for` since.
     /// The caller makes room, and puts it in a group.
-    pub(super) fn place_kept(&mut self, kept: &Message<'_>, may_be_resent: bool, now: Timestamp) {
+    pub(super) fn place_kept(&mut self, kept: &Message<'_>, may_be_resent: bool, now: Now) {
         let Some(to) = kept.bound_for else {
             return;
         };
@@ -246,12 +247,7 @@ impl Broker {
         }
     }
 
-    fn accept(
-        &mut self,
-        parcel: Parcel<'_>,
-        is_delayed: bool,
-        now: Timestamp,
-    ) -> Result<bool, Refusal> {
+    fn accept(&mut self, parcel: Parcel<'_>, is_delayed: bool, now: Now) -> Result<bool, Refusal> {
         let mut copies = 0;
         for target in parcel.targets {
             self.catch_laggards(target.destination, parcel.copy_bound(), Need::NewData, now)?;
@@ -293,7 +289,7 @@ impl Broker {
             || state.subscribers(id, SubscriptionId(0)).next().is_some()
     }
 
-    fn place(&mut self, parcel: Parcel<'_>, now: Timestamp) {
+    fn place(&mut self, parcel: Parcel<'_>, now: Now) {
         let Parcel {
             to,
             targets,
@@ -356,7 +352,7 @@ impl Broker {
     }
 
     /// Gives the message to one destination, whatever its limits say.
-    pub(super) fn put(&mut self, id: DestinationId, message: &Message<'_>, now: Timestamp) {
+    pub(super) fn put(&mut self, id: DestinationId, message: &Message<'_>, now: Now) {
         let Some(destination) = self.destinations.get(id) else {
             return;
         };
@@ -365,12 +361,12 @@ impl Broker {
             !destination.plain.is_empty(),
             !destination.filtered.is_empty(),
         );
-        let imposed = policy.time_to_live.map(|time| now.after(time));
+        let imposed = policy.time_to_live.map(|time| now.wall.after(time));
         let message = &Message {
             expires: imposed.into_iter().chain(message.expires).min(),
             ..*message
         };
-        self.publishing.last_put = now;
+        self.publishing.last_put = now.mono;
         let mut stored_at = None;
         if self.is_owed(id) {
             let lane = if policy.priorities {
@@ -378,10 +374,10 @@ impl Broker {
             } else {
                 id.main_lane()
             };
-            self.store.append(lane, message, message.expires, now);
+            self.store.append(lane, message, message.expires, now.wall);
             stored_at = message.persistent.then(|| self.store.revision());
             self.consumers.note_growth(lane, consumers);
-            self.chores.note_append(message.expires);
+            self.chores.note_append(message.expires, now);
             if has_filtered {
                 self.chores.request_scan(id);
             }

@@ -8,6 +8,7 @@ use crate::broker::{Broker, Refusal, RefusalKind};
 use crate::message::{Address, Message, Properties, Timestamp, Value};
 use crate::store::catalog::{Destination, Subscription};
 use crate::store::{CursorId, DestinationId, Seq, SubscriptionId};
+use crate::time::Now;
 
 const DELAY_PROPERTY: &str = "AMQ_SCHEDULED_DELAY";
 /// Starts the names of all of ActiveMQ's scheduling properties.
@@ -93,7 +94,7 @@ impl Broker {
         to: Address<&str>,
         message: &Message<'_>,
         delay: Duration,
-        now: Timestamp,
+        now: Now,
     ) {
         let cursor = *self.publishing.schedule.cursor.get_or_insert_with(|| {
             let home = self.store.create_destination(&Destination::Private, &[]);
@@ -112,13 +113,13 @@ impl Broker {
             properties: Properties(&properties),
             ..*message
         };
-        let due = now.after(delay);
-        let seq = self.store.append(cursor.lane, &kept, Some(due), now);
+        let due = now.wall.after(delay);
+        let seq = self.store.append(cursor.lane, &kept, Some(due), now.wall);
         self.publishing.schedule.add((due, seq));
-        self.chores.by(Chore::PublishScheduled, due);
+        self.chores.by(Chore::PublishScheduled, now.moment_of(due));
     }
 
-    pub(in crate::broker) fn publish_scheduled(&mut self, budget: &mut Budget, now: Timestamp) {
+    pub(in crate::broker) fn publish_scheduled(&mut self, budget: &mut Budget, now: Now) {
         let Some(cursor) = self.publishing.schedule.cursor else {
             return;
         };
@@ -129,16 +130,20 @@ impl Broker {
             }
             match (schedule.search_from, schedule.soonest.first().copied()) {
                 (Some(from), _) => self.search_schedule(cursor, from, budget),
-                (None, Some((due, seq))) if due <= now => {
+                (None, Some((due, seq))) if due <= now.wall => {
                     self.publishing.schedule.soonest.pop_first();
                     if !self.move_kept(cursor, seq, false, budget, now) {
                         // Behind the others that are due, which may be small enough to fit.
-                        let retry = now.after(RETRY_WHEN_FULL);
+                        let retry = now.wall.after(RETRY_WHEN_FULL);
                         self.publishing.schedule.add((retry, seq));
-                        return self.chores.by(Chore::PublishScheduled, retry);
+                        return self
+                            .chores
+                            .by(Chore::PublishScheduled, now.moment_of(retry));
                     }
                 }
-                (None, Some((due, _))) => return self.chores.by(Chore::PublishScheduled, due),
+                (None, Some((due, _))) => {
+                    return self.chores.by(Chore::PublishScheduled, now.moment_of(due));
+                }
                 (None, None) => return,
             }
         }

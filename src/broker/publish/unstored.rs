@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::broker::Broker;
 use crate::broker::upkeep::{Budget, Chore};
-use crate::message::Timestamp;
 use crate::store::{Cause, DestinationId, Need, Outcomes};
+use crate::time::Now;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// More than one destination's record takes.
@@ -38,14 +38,14 @@ impl Broker {
     }
 
     pub(in crate::broker) fn log_unstored_counts(&mut self) {
-        self.log_counts(&mut Budget::of(usize::MAX), Timestamp(0));
+        self.log_counts(&mut Budget::of(usize::MAX), Now::default());
     }
 
     /// They are not worth any of the reserve, so on a full disk they stay in memory.
-    pub(in crate::broker) fn log_counts(&mut self, budget: &mut Budget, now: Timestamp) {
+    pub(in crate::broker) fn log_counts(&mut self, budget: &mut Budget, now: Now) {
         while !budget.is_spent() && !self.publishing.unstored.is_empty() {
             if !self.store.make_room(RECORD_BOUND, Need::NewData) {
-                return self.chores.by(Chore::LogCounts, now.after(INTERVAL));
+                return self.chores.by(Chore::LogCounts, now.mono.after(INTERVAL));
             }
             if let Some((id, counts)) = self.publishing.unstored.pop_first() {
                 self.store

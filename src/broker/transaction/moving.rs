@@ -4,11 +4,12 @@ use super::{Key, Transaction};
 use crate::broker::Broker;
 use crate::broker::connections::Notice;
 use crate::broker::upkeep::{Budget, Chore, RETRY_WHEN_FULL};
-use crate::message::{Message, Timestamp};
+use crate::message::Message;
 use crate::store::{Cause, Change, CursorId, Need, Seq};
+use crate::time::Now;
 
 impl Broker {
-    pub(in crate::broker) fn finish_commits(&mut self, budget: &mut Budget, now: Timestamp) {
+    pub(in crate::broker) fn finish_commits(&mut self, budget: &mut Budget, now: Now) {
         while let Some(key) = self.transactions.committing.pop_front() {
             if !self.move_staged(&key, budget, now) {
                 // To the back, so that a huge one does not hold up the rest.
@@ -18,7 +19,7 @@ impl Broker {
     }
 
     /// Returns whether the committed transaction is over. If not, its chore is on the agenda.
-    pub(super) fn move_staged(&mut self, key: &Key, budget: &mut Budget, now: Timestamp) -> bool {
+    pub(super) fn move_staged(&mut self, key: &Key, budget: &mut Budget, now: Now) -> bool {
         let Some(Transaction {
             staging: Some(staging),
             may_be_resent,
@@ -40,7 +41,7 @@ impl Broker {
             }
             if !self.move_kept(staging, seq, may_be_resent, budget, now) {
                 self.chores
-                    .by(Chore::FinishCommits, now.after(RETRY_WHEN_FULL));
+                    .by(Chore::FinishCommits, now.mono.after(RETRY_WHEN_FULL));
                 return false;
             }
             from = seq.next();
@@ -68,7 +69,7 @@ impl Broker {
         seq: Seq,
         may_be_resent: bool,
         budget: &mut Budget,
-        now: Timestamp,
+        now: Now,
     ) -> bool {
         let is_owed = self
             .store

@@ -8,9 +8,10 @@ use crate::broker::limits::disk_full;
 use crate::broker::operator::Decision;
 use crate::broker::upkeep::Budget;
 use crate::broker::{Broker, ConnectionId, Progress, Refusal, RefusalKind, TransactionId, Vote};
-use crate::message::{Timestamp, Xid};
+use crate::message::Xid;
 use crate::store::catalog::Phase;
 use crate::store::{Cause, Change, Need};
+use crate::time::Now;
 
 /// What a commit moves itself, so that a small prepared transaction needs no further turn.
 const INLINE_EFFORT: usize = 256;
@@ -20,7 +21,7 @@ impl Broker {
         &mut self,
         connection: ConnectionId,
         id: &TransactionId,
-        now: Timestamp,
+        now: Now,
     ) -> Result<Vote, Refusal> {
         let (identity, key) = self.name_transaction(connection, id)?;
         if matches!(key, Key::Local(..)) {
@@ -56,7 +57,7 @@ impl Broker {
         &mut self,
         connection: ConnectionId,
         id: &TransactionId,
-        now: Timestamp,
+        now: Now,
     ) -> Result<Progress, Refusal> {
         let (identity, key) = self.name_transaction(connection, id)?;
         self.check_not_doomed(&identity, &key)?;
@@ -95,7 +96,7 @@ impl Broker {
         &mut self,
         xid: Xid,
         decision: Decision,
-        now: Timestamp,
+        now: Now,
     ) -> Option<Result<(), Refusal>> {
         let key = Key::Xa(xid);
         self.transactions
@@ -123,12 +124,7 @@ impl Broker {
         self.return_extents(transaction.recovered_acks.into_iter(), true);
     }
 
-    fn commit_as(
-        &mut self,
-        identity: &Identity,
-        key: &Key,
-        now: Timestamp,
-    ) -> Result<Progress, Refusal> {
+    fn commit_as(&mut self, identity: &Identity, key: &Key, now: Now) -> Result<Progress, Refusal> {
         let transaction = self.transactions.find(identity, key)?;
         if transaction.phase == Phase::Committed {
             return Ok(Progress::Pending);

@@ -14,6 +14,7 @@ use crate::config::Overflow;
 use crate::message::{Message, Timestamp};
 use crate::store::catalog::{self, Destination, Phase, Subscription};
 use crate::store::{CursorId, DestinationId, Extent, Need, SubscriptionId};
+use crate::time::Now;
 
 /// Of log that one atomic group takes: beyond this, committing at once would hold the loop.
 const MAX_BUFFERED_EACH: usize = 512 << 10;
@@ -37,7 +38,7 @@ impl Broker {
         identity: &Identity,
         id: &TransactionId,
         parcel: Parcel<'_>,
-        now: Timestamp,
+        now: Now,
     ) -> Result<(), Refusal> {
         let (key, is_resent) = (Key::of(connection, id), self.is_resent(parcel));
         let transaction = self.transactions.find(identity, &key)?;
@@ -72,7 +73,7 @@ impl Broker {
         if !self.store.make_room(parcel.copy_bound(), Need::NewData) {
             return Err(disk_full());
         }
-        self.store.append(staging.lane, &kept, None, now);
+        self.store.append(staging.lane, &kept, None, now.wall);
         Ok(())
     }
 
@@ -129,7 +130,7 @@ impl Broker {
         &mut self,
         identity: &Identity,
         key: &Key,
-        now: Timestamp,
+        now: Now,
     ) -> Result<CursorId, Refusal> {
         let transaction = self.transactions.find(identity, key)?;
         if let Some(staging) = transaction.staging {
@@ -150,7 +151,7 @@ impl Broker {
         let home = self.store.create_destination(&Destination::Private, &[]);
         let subscription = self
             .store
-            .create_subscription(&definition(key, transaction, now), &[home]);
+            .create_subscription(&definition(key, transaction, now.wall), &[home]);
         let staging = *transaction.staging.insert(CursorId {
             lane: home.main_lane(),
             subscription,
@@ -159,7 +160,7 @@ impl Broker {
         transaction.buffered_bound = 0;
         self.transactions.buffered_bytes -= buffered.len();
         for kept in buffered_messages(&buffered) {
-            self.store.append(staging.lane, &kept, None, now);
+            self.store.append(staging.lane, &kept, None, now.wall);
         }
         Ok(staging)
     }
@@ -173,11 +174,11 @@ impl Broker {
     }
 
     /// Logs the phase that the staged transaction has reached.
-    pub(super) fn log_phase(&mut self, key: &Key, transaction: &Transaction, now: Timestamp) {
+    pub(super) fn log_phase(&mut self, key: &Key, transaction: &Transaction, now: Now) {
         if let Some(staging) = transaction.staging {
             self.store.define_subscription(
                 staging.subscription,
-                &definition(key, transaction, now),
+                &definition(key, transaction, now.wall),
                 &[],
             );
         }

@@ -5,8 +5,9 @@ use crate::broker::consume::{Held, Item, Loose};
 use crate::broker::dead_letters::Failure;
 use crate::broker::{Broker, Refusal};
 use crate::config::OnExpiry;
-use crate::message::{Message, Timestamp};
+use crate::message::Message;
 use crate::store::{Cause, Change, CursorId, DestinationId, LaneId, Seq, Stored, SubscriptionId};
+use crate::time::Now;
 
 const CAUSE: &str = "the message expired";
 
@@ -25,7 +26,7 @@ impl Broker {
         stored: &Stored,
         mourning: &mut Mourning,
         budget: &mut Budget,
-        now: Timestamp,
+        now: Now,
     ) -> bool {
         let (lane, seq) = (stored.lane, stored.entry.seq);
         let policy = self.on_expiry(lane.destination());
@@ -63,12 +64,7 @@ impl Broker {
     }
 
     /// For a message that dispatch finds expired.
-    pub(in crate::broker) fn expire_for(
-        &mut self,
-        cursor: CursorId,
-        stored: &Stored,
-        now: Timestamp,
-    ) {
+    pub(in crate::broker) fn expire_for(&mut self, cursor: CursorId, stored: &Stored, now: Now) {
         self.notice_loss(cursor.subscription);
         match self.on_expiry(cursor.lane.destination()) {
             OnExpiry::Discard => {}
@@ -87,11 +83,7 @@ impl Broker {
     }
 
     /// For a delivery that its client found expired.
-    pub(in crate::broker) fn expire_held(
-        &mut self,
-        held: &Held,
-        now: Timestamp,
-    ) -> Result<(), Refusal> {
+    pub(in crate::broker) fn expire_held(&mut self, held: &Held, now: Now) -> Result<(), Refusal> {
         let destination = match &held.item {
             Item::Stored { cursor, .. } => {
                 self.notice_loss(cursor.subscription);
@@ -111,7 +103,7 @@ impl Broker {
     }
 
     /// For a message that expired on the heap, waiting for a plain subscriber.
-    pub(in crate::broker) fn expire_loose(&mut self, loose: &Loose, now: Timestamp) {
+    pub(in crate::broker) fn expire_loose(&mut self, loose: &Loose, now: Now) {
         let destination = loose.destination;
         self.count_unstored_outcome(destination, Cause::Expired);
         match self.on_expiry(destination) {

@@ -8,6 +8,7 @@ use super::{Budget, Chore};
 use crate::broker::Broker;
 use crate::message::Timestamp;
 use crate::store::{Cause, CursorId, LaneId, RunId, Seq};
+use crate::time::{Moment, Now};
 
 const PAUSE_BETWEEN_PASSES: Duration = Duration::from_millis(500);
 
@@ -28,7 +29,8 @@ pub struct Pass {
     within: Option<Place>,
     /// When the next pass will find something.
     next_due: Timestamp,
-    ended: Timestamp,
+    /// The earliest that the next pass may start.
+    rested_at: Moment,
 }
 
 impl Default for Pass {
@@ -37,21 +39,25 @@ impl Default for Pass {
             run: None,
             within: None,
             next_due: Timestamp::NEVER,
-            ended: Timestamp(0),
+            rested_at: Moment::ORIGIN,
         }
     }
 }
 
 impl Pass {
-    /// Takes note of a message that is due then, and returns when a pass should start for it.
-    pub fn expect(&mut self, due: Timestamp) -> Timestamp {
+    /// Takes note of a message that is due then.
+    pub fn expect(&mut self, due: Timestamp) {
         self.next_due = self.next_due.min(due);
-        due.max(self.ended.after(PAUSE_BETWEEN_PASSES))
+    }
+
+    /// When the next pass should start.
+    pub fn next_start(&self, now: Now) -> Moment {
+        now.moment_of(self.next_due).max(self.rested_at)
     }
 }
 
 impl Broker {
-    pub(super) fn expire(&mut self, budget: &mut Budget, now: Timestamp) {
+    pub(super) fn expire(&mut self, budget: &mut Budget, now: Now) {
         let pass = &mut self.chores.expiry;
         let mut from = pass.run.take().unwrap_or_else(|| {
             pass.next_due = Timestamp::NEVER;
@@ -76,7 +82,7 @@ impl Broker {
             let within = self.chores.expiry.within.take().filter(|_| id == from);
             budget.spend(1);
             let is_published = self.destinations.get(id.lane.destination()).is_some();
-            if is_published && run.earliest_due <= now {
+            if is_published && run.earliest_due <= now.wall {
                 let place = within.unwrap_or_else(|| Place {
                     seq: id.first,
                     mourning: Mourning::default(),
@@ -101,8 +107,9 @@ impl Broker {
             }
         }
         let pass = &mut self.chores.expiry;
-        (pass.within, pass.ended) = (None, now);
-        let next = pass.expect(pass.next_due);
+        pass.within = None;
+        pass.rested_at = now.mono.after(PAUSE_BETWEEN_PASSES);
+        let next = pass.next_start(now);
         self.chores.by(Chore::Expire, next);
     }
 
@@ -113,7 +120,7 @@ impl Broker {
         mut place: Place,
         end: Seq,
         budget: &mut Budget,
-        now: Timestamp,
+        now: Now,
     ) -> Option<Place> {
         let lane = id.lane;
         let filtered = self
@@ -138,7 +145,7 @@ impl Broker {
                 (place.seq, place.mourning) = (seq, Mourning::default());
             }
             if let Some(stored) = self.store.locate(lane, seq) {
-                let is_due = stored.entry.due <= now && seq < place.scanned;
+                let is_due = stored.entry.due <= now.wall && seq < place.scanned;
                 if is_due && !self.mourn(&stored, &mut place.mourning, budget, now) {
                     break false;
                 }

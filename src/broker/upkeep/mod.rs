@@ -16,6 +16,7 @@ use std::time::Duration;
 use super::Broker;
 use crate::message::Timestamp;
 use crate::store::{DestinationId, Stored, SubscriptionId};
+use crate::time::{Moment, Now};
 
 pub const RETRY_WHEN_FULL: Duration = Duration::from_millis(250);
 
@@ -66,7 +67,7 @@ pub enum Chore {
 }
 
 /// In the order of [`Chore`].
-const CHORES: [fn(&mut Broker, &mut Budget, Timestamp); 11] = [
+const CHORES: [fn(&mut Broker, &mut Budget, Now); 11] = [
     Broker::check_passwords,
     Broker::finish_commits,
     Broker::publish_scheduled,
@@ -82,16 +83,16 @@ const CHORES: [fn(&mut Broker, &mut Budget, Timestamp); 11] = [
 
 #[derive(Default)]
 pub struct Chores {
-    due: [Timestamp; CHORES.len()],
+    due: [Moment; CHORES.len()],
     next: usize,
     /// The time of the last slice.
-    clock: Timestamp,
+    clock: Moment,
     appends: usize,
     expiry: expiry::Pass,
     scans: Walk,
     trims: Walk,
     /// When each retaining topic's oldest message gets too old.
-    retention_deadlines: BTreeSet<(Timestamp, DestinationId)>,
+    retention_deadlines: BTreeSet<(Moment, DestinationId)>,
     store_heads: store_limit::Heads,
     rewinds: BTreeMap<SubscriptionId, rewind::Rewind>,
     abandonment: abandoned::Pass,
@@ -121,18 +122,18 @@ impl Walk {
 }
 
 impl Chores {
-    pub fn all_due(started: Timestamp) -> Self {
+    pub fn all_due(started: Now) -> Self {
         Self {
-            abandonment: abandoned::Pass::new(started),
+            abandonment: abandoned::Pass::new(started.mono),
             ..Self::default()
         }
     }
 
     pub fn soon(&mut self, chore: Chore) {
-        self.by(chore, Timestamp(0));
+        self.by(chore, Moment::ORIGIN);
     }
 
-    pub fn by(&mut self, chore: Chore, deadline: Timestamp) {
+    pub fn by(&mut self, chore: Chore, deadline: Moment) {
         let due = &mut self.due[chore as usize];
         *due = deadline.min(*due);
     }
@@ -142,15 +143,15 @@ impl Chores {
         self.by(chore, self.clock.after(delay));
     }
 
-    pub fn deadline(&self) -> Timestamp {
-        self.due.into_iter().fold(Timestamp::NEVER, Timestamp::min)
+    pub fn deadline(&self) -> Moment {
+        self.due.into_iter().fold(Moment::NEVER, Moment::min)
     }
 
-    pub fn note_append(&mut self, expires: Option<Timestamp>) {
+    pub fn note_append(&mut self, expires: Option<Timestamp>, now: Now) {
         self.appends += 1;
         if let Some(expires) = expires {
-            let pass = self.expiry.expect(expires);
-            self.by(Chore::Expire, pass);
+            self.expiry.expect(expires);
+            self.by(Chore::Expire, self.expiry.next_start(now));
         }
     }
 
@@ -164,9 +165,10 @@ impl Chores {
 }
 
 impl Broker {
-    pub(super) fn do_chores(&mut self, now: Timestamp) {
-        if now < std::mem::replace(&mut self.chores.clock, now) {
-            // The clock was set back. Each chore works out its time again.
+    pub(super) fn do_chores(&mut self, now: Now) {
+        self.chores.clock = now.mono;
+        if self.clock.observe(now) {
+            // Deadlines that were worked out from wall times no longer hold.
             self.chores.due = Default::default();
         }
         let effort = EFFORT + EFFORT_PER_APPEND * std::mem::take(&mut self.chores.appends);
@@ -174,8 +176,8 @@ impl Broker {
         for _ in 0..CHORES.len() {
             let chore = self.chores.next;
             self.chores.next = (chore + 1) % CHORES.len();
-            if self.chores.due[chore] <= now {
-                self.chores.due[chore] = Timestamp::NEVER;
+            if self.chores.due[chore] <= now.mono {
+                self.chores.due[chore] = Moment::NEVER;
                 CHORES[chore](self, &mut budget, now);
                 if budget.is_spent() {
                     return;

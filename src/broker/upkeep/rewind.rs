@@ -5,6 +5,7 @@ use super::{Budget, Chore};
 use crate::broker::Broker;
 use crate::message::Timestamp;
 use crate::store::{Change, CursorId, LaneId, Seq, Stamp, SubscriptionId};
+use crate::time::Now;
 
 pub struct Rewind {
     stamps: std::ops::RangeInclusive<Stamp>,
@@ -35,7 +36,7 @@ impl Broker {
         self.update_halt(subscription);
     }
 
-    pub(super) fn continue_rewinds(&mut self, budget: &mut Budget, _now: Timestamp) {
+    pub(super) fn continue_rewinds(&mut self, budget: &mut Budget, _now: Now) {
         while let Some((subscription, mut rewind)) = self.chores.rewinds.pop_first() {
             while let Some(lane) = rewind.lanes.last().copied() {
                 if budget.is_spent() {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{Budget, Chore, Chores};
 use crate::broker::Broker;
-use crate::message::Timestamp;
 use crate::store::{DestinationId, SubscriptionId};
+use crate::time::Now;
 
 /// Lets messages gather, so that each subscription logs one record for many.
 const DELAY: Duration = Duration::from_millis(20);
@@ -18,7 +18,7 @@ impl Chores {
 }
 
 impl Broker {
-    pub(super) fn scan_filters(&mut self, budget: &mut Budget, _now: Timestamp) {
+    pub(super) fn scan_filters(&mut self, budget: &mut Budget, _now: Now) {
         self.chores.scans.start_round();
         while let Some(id) = self.chores.scans.round.first().copied() {
             let filtered = self

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BinaryHeap};
 use super::{Budget, Chore};
 use crate::broker::Broker;
 use crate::config::Overflow;
-use crate::message::Timestamp;
 use crate::store::{Cause, Extent, LaneId, Seq, Stamp};
+use crate::time::Now;
 
 /// A run's first live message: its stamp, lane and seq, and the run's end.
 type Head = Reverse<(Stamp, LaneId, Seq, Seq)>;
@@ -16,7 +16,7 @@ type Head = Reverse<(Stamp, LaneId, Seq, Seq)>;
 pub type Heads = BinaryHeap<Head>;
 
 impl Broker {
-    pub(super) fn trim_store(&mut self, budget: &mut Budget, _now: Timestamp) {
+    pub(super) fn trim_store(&mut self, budget: &mut Budget, _now: Now) {
         let Some(cap) = self.store_cap(Overflow::DiscardOldest) else {
             return;
         };

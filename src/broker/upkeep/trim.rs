@@ -5,10 +5,10 @@ use crate::broker::Broker;
 use crate::broker::destinations::Destination;
 use crate::broker::publish::overflow::{Cap, least};
 use crate::config::Overflow;
-use crate::message::Timestamp;
 use crate::store::{
     Cause, Change, CursorId, DestinationId, Extent, Seq, Stored, SubscriptionId, Tally,
 };
+use crate::time::{Moment, Now};
 
 impl Broker {
     /// Call when a backlog or a limit has changed by anything but a publish.
@@ -31,11 +31,11 @@ impl Broker {
         }
     }
 
-    pub(super) fn trim(&mut self, budget: &mut Budget, now: Timestamp) {
+    pub(super) fn trim(&mut self, budget: &mut Budget, now: Now) {
         let chores = &mut self.chores;
         let overdue = chores
             .retention_deadlines
-            .extract_if(..=(now, DestinationId(u64::MAX)), |_| true);
+            .extract_if(..=(now.mono, DestinationId(u64::MAX)), |_| true);
         chores.trims.requested.extend(overdue.map(|(_, id)| id));
         chores.trims.start_round();
         while let Some(id) = self.chores.trims.round.first().copied() {
@@ -48,19 +48,19 @@ impl Broker {
         let next = chores
             .retention_deadlines
             .first()
-            .map_or(Timestamp::NEVER, |(deadline, _)| *deadline);
+            .map_or(Moment::NEVER, |(deadline, _)| *deadline);
         chores.by(
             Chore::Trim,
             if chores.trims.requested.is_empty() {
                 next
             } else {
-                now
+                now.mono
             },
         );
     }
 
     /// Returns whether every subscription of the destination has had its visit.
-    fn trim_destination(&mut self, id: DestinationId, budget: &mut Budget, now: Timestamp) -> bool {
+    fn trim_destination(&mut self, id: DestinationId, budget: &mut Budget, now: Now) -> bool {
         let Some(destination) = self.destinations.get(id) else {
             return true;
         };

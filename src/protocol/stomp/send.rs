@@ -99,7 +99,7 @@ impl Conversation {
                 Some((entries, _)) => Body::plain(BodyKind::Map, entries),
                 None => Body::plain(headers.body_kind(frame.body)?, frame.body),
             },
-            ..headers.message(context.now)?
+            ..headers.message(context.now.wall)?
         };
         let destinations = &mut self.destinations;
         let to = destinations.resolve(destination, &mut producer.destination, context)?;

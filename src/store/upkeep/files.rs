@@ -1,12 +1,12 @@
 //! The chores that write index and checkpoint files, and delete files.
 
-use crate::message::Timestamp;
 use crate::store::checkpoint::CheckpointWriter;
 use crate::store::error::Result;
 use crate::store::format::index::Written;
 use crate::store::format::names::{SegmentName, checkpoint_file};
 use crate::store::space::Draft;
 use crate::store::{Need, Store};
+use crate::time::Moment;
 
 pub struct IndexWriter {
     segment: SegmentName,
@@ -73,7 +73,7 @@ impl Store {
         Ok(is_complete)
     }
 
-    pub(super) fn start_checkpoint(&mut self, now: Timestamp) -> Result<()> {
+    pub(super) fn start_checkpoint(&mut self, now: Moment) -> Result<()> {
         // The mark gives this checkpoint a position, and so a name, of its own.
         self.mark();
         self.healthy()?;

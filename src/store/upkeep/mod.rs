@@ -21,7 +21,7 @@ use super::checkpoint::CheckpointWriter;
 use super::error::{Result, StoreError};
 use super::format::names::SegmentName;
 use super::{LaneId, Need, Position, Revision, Seq, Store};
-use crate::message::Timestamp;
+use crate::time::Moment;
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
 /// Between checkpoints that are taken only so that segments can go.
@@ -49,7 +49,7 @@ pub(super) struct Chores {
     pub checkpoints: Vec<Position>,
     checkpoint: Option<CheckpointWriter>,
     checkpoint_size: usize,
-    checkpointed_at: Timestamp,
+    checkpointed_at: Moment,
     appended_at_checkpoint: u64,
     index: Option<IndexWriter>,
     compaction: Option<Compaction>,
@@ -63,7 +63,7 @@ pub(super) struct Chores {
     spares: Spares,
     /// `None` if the next review is due whether or not anything changes.
     reviewed: Option<Revision>,
-    reviewed_at: Timestamp,
+    reviewed_at: Moment,
     /// For each chore: it found the disk full, and waits for the next review.
     resting: [bool; CHORES.len()],
     next_chore: usize,
@@ -71,7 +71,7 @@ pub(super) struct Chores {
     appended_at_upkeep: u64,
     marked: Revision,
     /// The latest revision that upkeep has seen, and when it first did.
-    latest: (Revision, Timestamp),
+    latest: (Revision, Moment),
 }
 
 impl Chores {
@@ -89,7 +89,7 @@ impl Chores {
 
 impl Store {
     /// Does one step, and more in proportion to what was appended, so that it keeps up with any load.
-    pub fn upkeep(&mut self, now: Timestamp) -> Result<()> {
+    pub fn upkeep(&mut self, now: Moment) -> Result<()> {
         self.healthy()?;
         let outcome = self.do_chores(now);
         let outcome = outcome.and_then(|()| self.log.prime(self.space.geometry.slice()));
@@ -98,10 +98,10 @@ impl Store {
     }
 
     /// When upkeep next has something to do, if nothing else happens.
-    pub fn deadline(&self) -> Timestamp {
+    pub fn deadline(&self) -> Moment {
         let chores = &self.chores;
         if chores.is_busy {
-            return Timestamp(0);
+            return Moment::ORIGIN;
         }
         let review = self
             .wants_review()
@@ -111,7 +111,7 @@ impl Store {
             .into_iter()
             .chain(mark)
             .min()
-            .unwrap_or(Timestamp::NEVER)
+            .unwrap_or(Moment::NEVER)
     }
 
     fn wants_review(&self) -> bool {
@@ -122,15 +122,15 @@ impl Store {
         self.chores.marked != self.revision() && self.is_durable(self.revision())
     }
 
-    fn do_chores(&mut self, now: Timestamp) -> Result<()> {
+    fn do_chores(&mut self, now: Moment) -> Result<()> {
         let is_quiet = self.chores.latest.0 == self.revision();
         if !is_quiet {
             self.chores.latest = (self.revision(), now);
-        } else if self.wants_mark() && has_passed(MARK_DELAY, self.chores.latest.1, now) {
+        } else if self.wants_mark() && now.since(self.chores.latest.1) >= MARK_DELAY {
             self.chores.marked = self.revision();
             self.mark();
         }
-        if self.wants_review() && has_passed(REVIEW_INTERVAL, self.chores.reviewed_at, now) {
+        if self.wants_review() && now.since(self.chores.reviewed_at) >= REVIEW_INTERVAL {
             match self.review(now) {
                 Err(StoreError::Full) => self.chores.request_review(),
                 outcome => outcome?,
@@ -170,7 +170,7 @@ impl Store {
         Ok(false)
     }
 
-    fn review(&mut self, now: Timestamp) -> Result<()> {
+    fn review(&mut self, now: Moment) -> Result<()> {
         (self.chores.reviewed, self.chores.reviewed_at) = (Some(self.revision()), now);
         self.chores.resting = Default::default();
         self.start_sweep();
@@ -199,7 +199,7 @@ impl Store {
         Ok(())
     }
 
-    fn wants_checkpoint(&self, frees_segments: bool, now: Timestamp) -> bool {
+    fn wants_checkpoint(&self, frees_segments: bool, now: Moment) -> bool {
         let chores = &self.chores;
         let replay = self.appender.bytes_appended - chores.appended_at_checkpoint;
         // A large checkpoint is taken less often, within what start-up and the disk can bear.
@@ -213,7 +213,7 @@ impl Store {
         replay >= longest_replay as u64
             || self.log.name().id.0 > newest + 2 && chores.appended_at_checkpoint == 0
             || (frees_segments || chores.checkpoints.len() < 2)
-                && has_passed(pause, chores.checkpointed_at, now)
+                && now.since(chores.checkpointed_at) >= pause
     }
 
     /// Only sealed segments give room back.
@@ -233,9 +233,4 @@ impl Store {
         }
         self.space.refill().map(|()| true)
     }
-}
-
-/// True as well if the clock has been set back, so that no chore waits for it to catch up.
-fn has_passed(pause: Duration, since: Timestamp, now: Timestamp) -> bool {
-    now < since || now >= since.after(pause)
 }

@@ -4,12 +4,11 @@
 
 use std::time::Duration;
 
-use super::has_passed;
-use crate::message::Timestamp;
 use crate::store::error::Result;
 use crate::store::format::names::SegmentName;
 use crate::store::log::Blank;
 use crate::store::{Need, SegmentId, Store};
+use crate::time::Moment;
 
 /// The log races if it fills a segment within this time.
 const RACING_PACE: Duration = Duration::from_secs(2);
@@ -23,19 +22,22 @@ pub struct Spares {
     pub kept: Vec<SegmentName>,
     /// The active segment at the last review.
     active: Option<SegmentId>,
-    rolled_at: Timestamp,
+    rolled_at: Option<Moment>,
 }
 
 impl Store {
-    pub(super) fn review_spares(&mut self, now: Timestamp) {
+    pub(super) fn review_spares(&mut self, now: Moment) {
         let has_large_flushes = self.log.usual_flush() >= self.space.geometry.slice() / 32;
         let (active, has_room) = (self.log.name().id, !self.is_full());
         let spares = &mut self.chores.spares;
         if spares.active.replace(active).is_some_and(|id| id != active) {
-            spares.rolled_at = now;
+            spares.rolled_at = Some(now);
         }
-        spares.is_racing =
-            has_large_flushes && has_room && !has_passed(RACING_PACE, spares.rolled_at, now);
+        spares.is_racing = has_large_flushes
+            && has_room
+            && spares
+                .rolled_at
+                .is_some_and(|at| now.since(at) < RACING_PACE);
         if spares.is_racing {
             // Only a review notices that the race is over.
             self.chores.request_review();

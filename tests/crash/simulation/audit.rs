@@ -9,6 +9,7 @@ use restante::message::Timestamp;
 use restante::store::catalog::{Destination, Subscription};
 use restante::store::state::Lane;
 use restante::store::{Damage, Geometry, Store, SubscriptionId, Tally};
+use restante::time::Now;
 
 use super::world::{CLIENT, LONGEST_DELAY, Letter, Mailbox, Reader, log_in};
 use super::{Explain, Outcome};
@@ -43,7 +44,7 @@ pub struct Findings {
 pub struct Audit {
     broker: Broker,
     mailbox: Mailbox,
-    now: Timestamp,
+    now: Now,
 }
 
 impl Audit {
@@ -53,7 +54,7 @@ impl Audit {
         disk: &SimulatedDisk,
         geometry: Geometry,
         config: &Config,
-        crashed_at: Timestamp,
+        crashed_at: Now,
     ) -> Outcome<Self> {
         let now = crashed_at.after(LONGEST_DELAY);
         let store = Store::open(Box::new(disk.clone()), geometry).explain("recovery")?;
@@ -70,7 +71,7 @@ impl Audit {
 
     pub fn run(mut self, mut resolve: impl FnMut(u64) -> Resolution) -> Outcome<Findings> {
         let mut findings = Findings {
-            at: self.now,
+            at: self.now.wall,
             ..Findings::default()
         };
         for xid in self.broker.recover(CLIENT) {
@@ -91,7 +92,7 @@ impl Audit {
                 self.now = self.now.after(Duration::from_secs(1));
                 self.catch_up()?;
             }
-            findings.at = self.now;
+            findings.at = self.now.wall;
         }
         let subscriptions = self.subscriptions();
         let state = self.broker.store().state();
@@ -157,7 +158,7 @@ impl Audit {
                 self.broker.flush().explain("the flush")?;
             }
             self.broker.upkeep(self.now).explain("upkeep")?;
-            if self.broker.deadline() > self.now {
+            if self.broker.deadline() > self.now.mono {
                 return Ok(());
             }
         }

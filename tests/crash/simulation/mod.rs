@@ -15,9 +15,9 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use restante::config::Config;
-use restante::message::Timestamp;
 use restante::store::Geometry;
 use restante::store::format::names::RESERVE;
+use restante::time::Now;
 
 use self::audit::{Audit, Findings, Resolution};
 use self::model::{Certainty, Explanation, Model};
@@ -71,7 +71,7 @@ pub struct Simulation<'a> {
     pub disk: SimulatedDisk,
     pub geometry: Geometry,
     pub config: Config,
-    pub now: Timestamp,
+    pub now: Now,
     /// Before one in this many disk operations, a power cut is audited.
     pub cut_odds: Option<u64>,
     pub dropped_flush: Option<Site>,

@@ -9,6 +9,7 @@ use restante::broker::{Broker, ConnectionId, ConsumerId, Tag};
 use restante::config::SyncPolicy;
 use restante::message::Timestamp;
 use restante::store::Store;
+use restante::time::Moment;
 
 use super::audit::MAX_TURNS;
 use super::model::{Act, Certainty};
@@ -114,7 +115,9 @@ impl<'s, 'a> Session<'s, 'a> {
             self.confirmations
                 .extend(self.committing.take().map(|act| (CLIENT, act)));
         }
-        self.simulation.model.promise_until(now, Certainty::Written);
+        self.simulation
+            .model
+            .promise_until(now.wall, Certainty::Written);
         self.release_output();
         if !self.mailbox.held.is_empty() || self.broker.wants_flush(now) {
             self.simulation.outlive(self.broker.flush())?;
@@ -131,7 +134,7 @@ impl<'s, 'a> Session<'s, 'a> {
 
     /// Turns whenever the broker asks to be woken.
     pub fn pass(&mut self, time: Duration) -> Result<(), Halt> {
-        let end = self.simulation.now.after(time);
+        let end = self.simulation.now.mono.after(time);
         for _ in 0..MAX_TURNS {
             let deadline = self.broker.deadline();
             self.simulation.advance_to(deadline.min(end));
@@ -162,13 +165,16 @@ impl<'s, 'a> Session<'s, 'a> {
         } = arrival;
         let (model, now) = (&mut self.simulation.model, self.simulation.now);
         let debt = model.owed(&letter)?.clone();
-        let is_expired = debt.parcel.expires.is_some_and(|expires| expires <= now);
+        let is_expired = debt
+            .parcel
+            .expires
+            .is_some_and(|expires| expires <= now.wall);
         let is_uncommitted = model.certainty(debt.life.start) == Certainty::Never;
         let is_unflagged = debt.first_delivery.is_some() && !is_redelivered;
         for (fault, is_so) in [
             ("after its ack", debt.life.end.is_some()),
             ("before its commit", is_uncommitted && !debt.is_unknown),
-            ("before its time", debt.parcel.due > Some(now)),
+            ("before its time", debt.parcel.due > Some(now.wall)),
             (
                 "though expired, or buried though not",
                 is_expired == (reader == letter.reader),
@@ -179,7 +185,7 @@ impl<'s, 'a> Session<'s, 'a> {
                 return Err(format!("{letter:?} is delivered {fault}"));
             }
         }
-        let delivery = debt.first_delivery.unwrap_or_else(|| model.act(now));
+        let delivery = debt.first_delivery.unwrap_or_else(|| model.act(now.wall));
         model.debts.get_mut(&letter).unwrap().first_delivery = Some(delivery);
         if debt.parcel.is_persistent {
             self.confirmations.push((CLIENT, delivery));
@@ -209,13 +215,13 @@ impl Simulation<'_> {
     }
 
     /// Whatever nobody waited for is promised by the passing of time.
-    fn advance_to(&mut self, time: Timestamp) {
-        self.now = self.now.max(time);
+    fn advance_to(&mut self, time: Moment) {
+        self.now = self.now.after(time.since(self.now.mono));
         let interval = match self.config.sync {
             SyncPolicy::Always => Duration::from_secs(1),
             SyncPolicy::Every(interval) => interval,
         };
-        let overdue = Timestamp(self.now.0 - interval.as_millis() as u64);
+        let overdue = Timestamp(self.now.wall.0 - interval.as_millis() as u64);
         self.model.promise_until(overdue, Certainty::Durable);
     }
 }

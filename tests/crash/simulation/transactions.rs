@@ -135,7 +135,7 @@ impl Session<'_, '_> {
             self.undo(commit);
             return Ok(());
         };
-        self.simulation.model.ask(commit, now);
+        self.simulation.model.ask(commit, now.wall);
         if progress == Progress::Pending {
             self.simulation.coverage.count("commits in slices");
             self.committing = Some(commit);

@@ -148,10 +148,10 @@ impl Session<'_, '_> {
         let now = self.simulation.now;
         match (self.below(8), to) {
             (0, Target::Orders | Target::Jobs) => {
-                parcel.due = Some(now.after(LONGEST_DELAY / (1 + self.below(4) as u32)));
+                parcel.due = Some(now.after(LONGEST_DELAY / (1 + self.below(4) as u32)).wall);
             }
             (1 | 2, Target::News | Target::Orders | Target::Jobs) => {
-                parcel.expires = Some(now.after(Duration::from_millis(50 + self.below(3000))));
+                parcel.expires = Some(now.after(Duration::from_millis(50 + self.below(3000))).wall);
             }
             _ => {}
         }
@@ -405,7 +405,7 @@ impl Session<'_, '_> {
     }
 
     pub(super) fn act(&mut self) -> Act {
-        self.simulation.model.act(self.simulation.now)
+        self.simulation.model.act(self.simulation.now.wall)
     }
 
     pub(super) fn below(&mut self, bound: u64) -> u64 {

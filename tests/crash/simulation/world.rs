@@ -12,6 +12,7 @@ use restante::config::Config;
 use restante::message::{
     Address, Body, BodyKind, Message, MessageId, Properties, Timestamp, Value, Xid,
 };
+use restante::time::Now;
 
 use super::Outcome;
 
@@ -30,7 +31,7 @@ pub fn config(sync: &str) -> Config {
     Config::parse(&text).unwrap()
 }
 
-pub fn log_in(broker: &mut Broker, connection: ConnectionId, now: Timestamp) {
+pub fn log_in(broker: &mut Broker, connection: ConnectionId, now: Now) {
     let login = Login {
         client_id: Some(format!("client {}", connection.0)),
         resends: connection == PRODUCER,
@@ -160,14 +161,14 @@ impl Parcel {
         &self,
         broker: &mut Broker,
         transaction: Option<&TransactionId>,
-        now: Timestamp,
+        now: Now,
     ) -> Result<(), Refusal> {
         let mut properties = Vec::new();
         Value::Text(&(self.id % 6).to_string()).encode_named("class", &mut properties);
         Value::Long(self.id as i64).encode_named("id", &mut properties);
         Value::Long(self.size as i64).encode_named("size", &mut properties);
         if let Some(due) = self.due {
-            Value::Long((due.0 - now.0) as i64)
+            Value::Long((due.0 - now.wall.0) as i64)
                 .encode_named("AMQ_SCHEDULED_DELAY", &mut properties);
         }
         let message = Message {

@@ -9,6 +9,8 @@ use restante::store::format::header::FileKind;
 use restante::store::format::index::Listing;
 use restante::store::format::names::{Origin, SegmentName};
 use restante::store::{Geometry, SegmentId, Seq, Store};
+use restante::time::Moment;
+use std::time::Duration;
 
 const NAME: SegmentName = SegmentName {
     id: SegmentId(1),
@@ -47,7 +49,9 @@ fn recover(segment: &[u8]) -> Option<()> {
             read_message(&store.message(&stored)?);
         }
     }
-    store.upkeep(restante::message::Timestamp(1000)).ok()
+    store
+        .upkeep(Moment::ORIGIN.after(Duration::from_secs(1)))
+        .ok()
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

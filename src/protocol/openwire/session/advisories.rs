@@ -59,7 +59,7 @@ impl Connection {
         }
         let topics = topics.owned();
         let watcher = Watcher { member, topics };
-        self.advisories.epoch = context.now.0.cast_signed();
+        self.advisories.epoch = context.now.wall.0.cast_signed();
         for address in context.broker.watch_temporaries(context.connection) {
             self.advisories.sent += 1;
             self.write_advisory(

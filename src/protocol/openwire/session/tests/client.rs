@@ -9,13 +9,14 @@ use crate::message::{self, Address, Body, BodyKind, Message, Timestamp};
 use crate::protocol::openwire::OpenWireSession;
 use crate::protocol::openwire::codec::*;
 use crate::protocol::{Context, Output, Session};
+use crate::time::Now;
 
 pub const MAX_MESSAGE_BYTES: usize = 1000;
 pub const SYNC: Header = Header {
     id: 7,
     response_required: true,
 };
-const NOW: Timestamp = Timestamp(1_800_000_000_000);
+const NOW: Now = Now::starting_at(Timestamp(1_800_000_000_000));
 const CONNECTION: &str = "ID:test-1";
 
 pub struct Client {
