@@ -35,6 +35,8 @@ pub mod bridge;
 #[doc(hidden)]
 pub mod broker;
 #[doc(hidden)]
+pub mod budget;
+#[doc(hidden)]
 pub mod cli;
 #[doc(hidden)]
 pub mod config;
@@ -42,6 +44,7 @@ pub mod config;
 pub mod message;
 #[doc(hidden)]
 pub mod protocol;
+mod random;
 #[doc(hidden)]
 pub mod reactor;
 #[doc(hidden)]

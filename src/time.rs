@@ -77,6 +77,12 @@ impl SystemClock {
         }
     }
 
+    pub fn instant_of(self, moment: Moment) -> Option<Instant> {
+        self.origin
+            .checked_add(Duration::from_micros(moment.0))
+            .filter(|_| moment != Moment::NEVER)
+    }
+
     pub fn now(self) -> Now {
         let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH);
         Now {

@@ -5,15 +5,14 @@
 mod random;
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
 
 use random::Random;
-use restante::broker::{Broker, ConnectionId, Event, Outlet, Seen};
+use restante::broker::{Broker, ConnectionId};
 use restante::config::Config;
 use restante::message::Timestamp;
+use restante::protocol::Loopback;
 use restante::protocol::stomp::StompSession;
 use restante::protocol::stomp::frame::{Decoder, FrameLimits};
-use restante::protocol::{Context, Output, Session};
 use restante::time::Now;
 
 const CONVERSATIONS: u64 = 600;
@@ -68,44 +67,21 @@ fn damage(frame: &mut Vec<u8>, random: &mut Random) {
     frame.splice(start..end, replacement);
 }
 
-struct Connection {
+struct Connection<'a> {
     id: ConnectionId,
-    session: StompSession,
-    input: Vec<u8>,
-    output: Output,
+    network: &'a mut Loopback,
     /// For each MESSAGE received, the headers by which any version can acknowledge it.
     names: Vec<String>,
 }
 
-impl Outlet for Connection {
-    fn has_room(&mut self, _: ConnectionId) -> bool {
-        true
-    }
-
-    fn send(&mut self, _: ConnectionId, event: Event<'_>) {
-        self.session.handle(event, &mut self.output);
-    }
-
-    fn hold(&mut self, _: ConnectionId) {}
-}
-
-impl Connection {
+impl Connection<'_> {
     fn turn(&mut self, arrived: &[u8], broker: &mut Broker) {
-        self.input.extend_from_slice(arrived);
-        if !self.session.is_waiting() && !self.output.closing {
-            let mut context = Context {
-                broker,
-                output: &mut self.output,
-                connection: self.id,
-                peer: SocketAddr::from(([127, 0, 0, 1], 1)),
-                now: NOW,
-            };
-            let consumed = self.session.receive(&self.input, &mut context);
-            self.input.drain(..consumed);
-        }
-        broker.dispatch(self, NOW).unwrap();
-        broker.flush().unwrap();
-        broker.upkeep(NOW).unwrap();
+        self.network
+            .socket(self.id)
+            .input
+            .extend_from_slice(arrived);
+        broker.turn(self.network, NOW).unwrap();
+        broker.check_invariants();
     }
 
     fn check_output(&mut self, commands_seen: &mut BTreeSet<String>) {
@@ -114,7 +90,7 @@ impl Connection {
             headers: usize::MAX,
             body_bytes: usize::MAX,
         });
-        let output = std::mem::take(&mut self.output.bytes);
+        let output = std::mem::take(&mut self.network.socket(self.id).received);
         let mut rest = output.as_slice();
         while rest.len() > 1 {
             let decoded = decoder.decode(rest).unwrap();
@@ -140,12 +116,11 @@ fn damaged_conversations_get_well_formed_answers() {
     };
     let mut commands_seen = BTreeSet::new();
     let mut broker = Broker::open(&config, NOW).unwrap();
-    for number in 1..=CONVERSATIONS {
+    let mut network = Loopback::default();
+    for _ in 0..CONVERSATIONS {
         let mut connection = Connection {
-            id: ConnectionId(number),
-            session: StompSession::new(&config),
-            input: Vec::new(),
-            output: Output::default(),
+            id: network.open(StompSession::new(&config)),
+            network: &mut network,
             names: vec![String::new()],
         };
         let version = random.below(3);
@@ -162,7 +137,8 @@ fn damaged_conversations_get_well_formed_answers() {
             connection.check_output(&mut commands_seen);
             text = pick(FRAMES, random).replace("$NAME", pick::<String>(&connection.names, random));
         }
-        broker.disconnect(connection.id, Seen::All, NOW);
+        connection.network.socket(connection.id).cut();
+        broker.turn(&mut network, NOW).unwrap();
     }
     assert_eq!(
         Vec::from_iter(commands_seen),

@@ -122,7 +122,7 @@ fn destinations_named(state: &State, name: &str) -> Result<BTreeSet<DestinationI
                 name,
             }
             .covers(address.borrowed()),
-            Destination::Private => false,
+            Destination::Private | Destination::Side { .. } => false,
         });
     at_least_one(found.map(|(id, _)| *id).collect(), "destination", name)
 }
@@ -185,7 +185,7 @@ impl Dump {
     fn line(&mut self, file: &str, frame: &Frame<'_>) -> Option<serde_json::Value> {
         let (record, message) = Record::decode(frame.body)?;
         if let Record::Message { stamp, .. } = record {
-            self.time = stamp.time();
+            self.time = self.state.time_of(stamp);
         }
         let (destination, subscription) = subjects(&record);
         let is_wanted = self.times.contains(&self.time)
@@ -234,22 +234,26 @@ fn subjects(record: &Record<'_>) -> (Option<DestinationId>, Option<SubscriptionI
     let of = |lane: LaneId| (lane != LaneId::CATALOG).then(|| lane.destination());
     match *record {
         Record::Message { lane, .. } | Record::Removed { lane, .. } => (of(lane), None),
-        Record::Moved { cursor, .. } => (of(cursor.lane), Some(cursor.subscription)),
+        Record::CursorUpdate { cursor, .. } => (of(cursor.lane), Some(cursor.subscription)),
         Record::Destination { id, .. }
         | Record::DestinationDeleted { id }
-        | Record::Passed {
+        | Record::UnstoredCounts {
             destination: id, ..
         } => (Some(id), None),
         Record::Subscription { id, .. }
         | Record::SubscriptionDeleted { id }
-        | Record::Noted { id, .. } => (None, Some(id)),
+        | Record::SubscriptionStatus { id, .. } => (None, Some(id)),
+        Record::Attached {
+            subscription,
+            destination,
+        } => (Some(destination), Some(subscription)),
         _ => (None, None),
     }
 }
 
 /// The name of the record's variant, which its first byte numbers.
 pub fn kind_of(frame: &Frame<'_>) -> &'static str {
-    const KINDS: [&str; 14] = [
+    const KINDS: [&str; 17] = [
         "mark",
         "sealed",
         "message",
@@ -264,6 +268,9 @@ pub fn kind_of(frame: &Frame<'_>) -> &'static str {
         "produced",
         "producers_forgotten",
         "swapped",
+        "attached",
+        "clock_offset",
+        "attribute",
     ];
     KINDS.get(usize::from(frame.body[0])).unwrap_or(&"unknown")
 }

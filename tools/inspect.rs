@@ -131,7 +131,7 @@ fn destinations(state: &State) -> Vec<DestinationRow> {
     let named = state
         .destinations
         .iter()
-        .filter(|(_, row)| row.definition != Destination::Private);
+        .filter(|(_, row)| matches!(row.definition, Destination::Named { .. }));
     let rows = named.map(|(id, _)| {
         let live: Tally = state.lanes_of(*id).map(|(_, lane)| lane.live.sane()).sum();
         let stored = state.lanes_of(*id).map(|(_, lane)| lane.end.0).sum();
@@ -164,7 +164,7 @@ fn cursors(state: &State) -> Vec<CursorRow> {
             holes: cursor.settled.ranges(offset..lane.end).count() as u64,
             pending: pending.messages,
             pending_bytes: pending.bytes,
-            in_flight: cursor.out.len(),
+            in_flight: cursor.in_flight.len(),
         })
     });
     rows.collect()

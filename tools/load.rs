@@ -28,6 +28,7 @@ pub fn load(disk: &mut dyn Disk) -> Result<Loaded, Failure> {
         inventory,
         segments: replayed,
         blank,
+        abandoned,
         ..
     } = match Replay::run(disk) {
         Err(StoreError::NeedsRepair { problem, .. }) => return salvage(disk, problem),
@@ -44,6 +45,7 @@ pub fn load(disk: &mut dyn Disk) -> Result<Loaded, Failure> {
         listed.is_some_and(|listed| listed.name == *name || name.origin == Origin::Compacted)
             || placement.retired.get(name).is_some()
             || blank == Some(*name)
+            || abandoned.contains(name)
     };
     Ok(Loaded {
         segments: segments.collect(),

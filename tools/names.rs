@@ -6,6 +6,7 @@ use restante::store::{DestinationId, State, SubscriptionId};
 pub fn destination(state: &State, id: DestinationId) -> String {
     match state.destinations.get(&id).map(|row| &row.definition) {
         Some(Destination::Named { address, .. }) => address.to_string(),
+        Some(Destination::Side { parent }) => destination(state, *parent),
         Some(Destination::Private) => format!("(private {})", id.0),
         None => format!("(deleted {})", id.0),
     }
@@ -15,11 +16,13 @@ pub fn destination(state: &State, id: DestinationId) -> String {
 pub fn subscription(state: &State, id: SubscriptionId) -> String {
     let role = match state.subscriptions.get(&id).map(|row| &row.definition) {
         Some(Subscription::Durable(durable)) => {
-            return format!("{}:{}", durable.identity.client_id, durable.identity.name);
+            let client_id = durable.identity.client_id.as_deref().unwrap_or_default();
+            return format!("{client_id}:{}", durable.identity.name);
         }
         Some(Subscription::Forwarder(forwarder)) => &forwarder.link,
+        Some(Subscription::SetAside(_)) => "set aside",
         Some(Subscription::Queue) => "queue",
-        Some(Subscription::Transient) => "plain subscriber",
+        Some(Subscription::Transient) => "non-durable subscriber",
         Some(Subscription::Retention) => "retention",
         Some(Subscription::Schedule) => "schedule",
         Some(Subscription::Transaction(transaction)) => match transaction.phase {

@@ -12,8 +12,9 @@ use restante::store::format::header::{FileKind, HEADER_LEN};
 use restante::store::format::index::Entry;
 use restante::store::format::names::{Origin, SegmentName};
 use restante::store::format::record::Record;
-use restante::store::space::{Draft, Space};
-use restante::store::{Geometry, LaneId, Need, Position, SegmentId, State, Store};
+use restante::store::space::Space;
+use restante::store::temp_file::{Publication, TempFile};
+use restante::store::{Geometry, LaneId, Need, Position, SegmentId, State, Store, tables_of};
 
 use crate::survey::Intact;
 use crate::target::{SegmentFile, progress};
@@ -51,16 +52,14 @@ pub fn rebuild(
     let disk = writer.finish()?;
     // Opening builds the indexes. The definitions go into the log, where a later repair finds them.
     let mut store = Store::open(disk, geometry)?;
-    let destinations = store
-        .state()
+    let destinations = tables_of(&store)
         .destinations
         .iter()
         .map(|(id, row)| (*id, row.definition.clone()));
     for (id, definition) in destinations.collect::<Vec<_>>() {
         store.redefine_destination(id, &definition);
     }
-    let subscriptions = store
-        .state()
+    let subscriptions = tables_of(&store)
         .subscriptions
         .iter()
         .map(|(id, row)| (*id, row.definition.clone()));
@@ -135,7 +134,7 @@ impl Writer {
         };
         let mut checkpoint = CheckpointWriter::start(&mut self.space, &mut self.state, position)?;
         while !checkpoint.write_slice(&mut self.space, &mut self.state)? {}
-        checkpoint.draft.publish(&mut self.space)?;
+        Publication::Flushing(checkpoint.file).wait(&mut self.space)?;
         Ok(self.space.disk)
     }
 
@@ -159,8 +158,8 @@ impl Writer {
     }
 
     fn write(&mut self, name: SegmentName, bytes: &[u8]) -> Result<(), Failure> {
-        let mut draft = Draft::start(&mut self.space, name.file(), Need::Upkeep)?;
-        draft.append(&mut self.space, bytes, true)?;
-        Ok(draft.publish(&mut self.space)?)
+        let mut file = TempFile::start(&mut self.space, name.file(), Need::Compaction)?;
+        file.append(&mut self.space, bytes)?;
+        Ok(Publication::Flushing(file).wait(&mut self.space)?)
     }
 }

@@ -15,7 +15,7 @@ use restante::store::format::header::HEADER_LEN;
 use restante::store::format::names::{Origin, SegmentName, checkpoint_file};
 use restante::store::format::record::Record;
 use restante::store::format::segment::{ALL_FLUSHED, Reading};
-use restante::store::replay::Inventory;
+use restante::store::replay::{Inventory, shows_predecessor_durable};
 use restante::store::{
     Cause, Change, CursorId, DestinationId, Extent, LaneId, Position, SegmentId, Seq, State,
     SubscriptionId,
@@ -68,7 +68,7 @@ pub fn salvage(disk: &mut dyn Disk, refusal: String) -> Result<Loaded, Failure> 
     })
 }
 
-/// Every segment file. Only the last of the log to have a record can be torn.
+/// Every segment file. The log can be torn from the last segment that shows its predecessor durable.
 fn in_log_order(
     disk: &mut dyn Disk,
     inventory: &Inventory,
@@ -81,7 +81,10 @@ fn in_log_order(
         .filter(|name| name.origin == Origin::Log)
     {
         let file = SegmentFile::open(disk, &name.file())?;
-        if Scan::new(file.bytes(), file.salt).frames().next().is_some() {
+        if Scan::new(file.bytes(), file.salt)
+            .frames()
+            .any(shows_predecessor_durable)
+        {
             tail = name.id;
             break;
         }
@@ -256,7 +259,7 @@ impl Catalog {
                 let extents = vec![Extent::new(Seq(0)..*start, 0)].into();
                 apply(
                     state,
-                    &Record::Moved {
+                    &Record::CursorUpdate {
                         cursor,
                         change: Change::Settled(Cause::Consumed),
                         extents,

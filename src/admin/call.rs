@@ -8,7 +8,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Request, Response, Status, Vitals};
+use super::{LoopMetrics, Request, Response, Status};
 use crate::broker::operator::Operator;
 
 const DEFAULT_LIMIT: usize = 100;
@@ -18,7 +18,7 @@ pub struct Call<'a> {
     pub method: &'a str,
     pub path: &'a str,
     pub operator: Operator,
-    pub(super) vitals: Vitals,
+    pub(super) metrics: LoopMetrics,
     parameters: Vec<(String, String)>,
     body: &'a [u8],
 }
@@ -33,12 +33,12 @@ pub fn next_text(place: &impl Serialize) -> String {
 }
 
 impl<'call> Call<'call> {
-    pub(super) fn new(request: &Request<'call>, operator: Operator, vitals: Vitals) -> Self {
+    pub(super) fn new(request: &Request<'call>, operator: Operator, metrics: LoopMetrics) -> Self {
         Self {
             method: request.method,
             path: request.path,
             operator,
-            vitals,
+            metrics,
             parameters: form_urlencoded::parse(request.query.as_bytes())
                 .into_owned()
                 .collect(),
@@ -86,6 +86,25 @@ impl<'call> Call<'call> {
         parsed.map_err(|cause| invalid(format!("the parameter {name}: {cause}")))
     }
 
+    /// The first word of the path after the API's own prefix, such as `durable`.
+    pub fn subject(&self) -> &str {
+        self.path.split('/').nth(3).unwrap_or_default()
+    }
+
+    pub fn is_dry_run(&self) -> Result<bool, Response> {
+        Ok(self.parsed("dry_run")?.unwrap_or(false))
+    }
+
+    /// A field that a route does not know must not pass for a narrower request than it is.
+    pub fn check_no_body(&self) -> Result<(), Response> {
+        let fields: serde_json::Map<_, _> = self.body()?;
+        fields.keys().next().map_or(Ok(()), |field| {
+            Err(invalid(format!(
+                "unknown field {field:?}; this request takes none"
+            )))
+        })
+    }
+
     pub fn limit(&self) -> Result<usize, Response> {
         match self.parsed("limit")?.unwrap_or(DEFAULT_LIMIT) {
             limit @ 1..=MAX_LIMIT => Ok(limit),
@@ -107,7 +126,11 @@ impl<'call> Call<'call> {
             .body
             .strip_prefix("\u{feff}".as_bytes())
             .unwrap_or(self.body);
-        serde_json::from_slice(if json.is_empty() { b"{}" } else { json })
-            .map_err(|cause| invalid(format!("the request's JSON: {cause}")))
+        serde_json::from_slice(if json.trim_ascii().is_empty() {
+            b"{}"
+        } else {
+            json
+        })
+        .map_err(|cause| invalid(format!("the request's JSON: {cause}")))
     }
 }

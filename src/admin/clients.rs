@@ -3,12 +3,12 @@
 use serde_json::json;
 
 use super::call::{Call, invalid};
-use super::listing::{Key, Row, list};
+use super::listing::{Key, Row, list, words};
 use super::task::{self, Outcome, done};
 use super::{Response, Status};
 use crate::broker::ConnectionId;
 use crate::broker::operator::{
-    ConnectionReport, ConsumerReport, Decision, Report, Slice, TransactionReport,
+    Access, ConnectionReport, ConsumerReport, Decision, Report, Slice, TransactionReport,
 };
 use crate::message::{Address, Timestamp};
 
@@ -36,11 +36,14 @@ impl Row for ConsumerReport {
         }
     }
 
-    fn texts(&self) -> impl Iterator<Item = &String> {
-        [&self.client_id, &self.user, &self.durable]
-            .into_iter()
-            .flatten()
-            .chain([&self.destination])
+    fn search_text(&self) -> String {
+        words([
+            self.client_id.as_deref(),
+            self.durable.as_deref(),
+            self.user.as_deref(),
+            Some(&self.destination),
+            Some(self.protocol),
+        ])
     }
 }
 
@@ -67,10 +70,15 @@ impl Row for ConnectionReport {
         }
     }
 
-    fn texts(&self) -> impl Iterator<Item = &String> {
-        [&self.client_id, &self.user, &self.peer]
-            .into_iter()
-            .flatten()
+    fn search_text(&self) -> String {
+        words([
+            Some(&*self.id),
+            Some(self.protocol),
+            self.client_id.as_deref(),
+            self.user.as_deref(),
+            self.peer.as_deref(),
+            self.link.as_deref(),
+        ])
     }
 }
 
@@ -87,15 +95,15 @@ impl Row for TransactionReport {
         }
     }
 
-    fn texts(&self) -> impl Iterator<Item = &String> {
-        self.owner.iter().chain([&self.xid])
+    fn search_text(&self) -> String {
+        words([Some(&*self.xid), self.owner.as_deref()])
     }
 }
 
 pub fn list_subscribers(call: &Call, slice: &mut Slice<'_>) -> Outcome {
     let is_wanted = consumer_filter(call);
     list(call, slice, json!({}), move |row: &ConsumerReport| {
-        row.is_plain_subscriber() && is_wanted(row)
+        row.is_non_durable_subscriber() && is_wanted(row)
     })
 }
 
@@ -104,30 +112,35 @@ pub fn list_consumers(call: &Call, slice: &mut Slice<'_>) -> Outcome {
 }
 
 pub fn list_connections(call: &Call, slice: &mut Slice<'_>) -> Outcome {
+    call.operator.require_everything(Access::Monitor)?;
     list(call, slice, json!({}), |_: &ConnectionReport| true)
 }
 
 pub fn show_connection(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    let id = find_connection(call, slice)?;
-    let report = ConnectionReport::describe(slice.broker, &call.operator, id.0);
+    let id = find_connection(call, Access::Monitor, slice)?;
+    let report = ConnectionReport::describe(slice.broker(), &call.operator, id.0);
     task::show(report, Status::OK, slice)
 }
 
 pub fn close_connection(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    let id = find_connection(call, slice)?;
-    slice.broker.close_connection(id, slice.now);
+    let id = find_connection(call, Access::Admin, slice)?;
+    slice.close_connection(id);
     done()
 }
 
-fn find_connection(call: &Call, slice: &Slice<'_>) -> Result<ConnectionId, Response> {
+fn find_connection(
+    call: &Call,
+    access: Access,
+    slice: &Slice<'_>,
+) -> Result<ConnectionId, Response> {
     let number = call.required("id")?.parse();
     let number = number.map_err(|_| invalid("a connection's id is a number"))?;
-    Ok(slice
-        .broker
-        .administered_connection(&call.operator, number)?)
+    let since = call.parsed("connected_since")?.map(Timestamp);
+    Ok(slice.find_connection(&call.operator, access, number, since)?)
 }
 
 pub fn list_transactions(call: &Call, slice: &mut Slice<'_>) -> Outcome {
+    call.operator.require_everything(Access::Monitor)?;
     list(call, slice, json!({}), |_: &TransactionReport| true)
 }
 
@@ -140,9 +153,8 @@ pub fn roll_back(call: &Call, slice: &mut Slice<'_>) -> Outcome {
 }
 
 fn decide(call: &Call, decision: Decision, slice: &mut Slice<'_>) -> Outcome {
-    slice
-        .broker
-        .decide_transaction(&call.operator, call.required("xid")?, decision, slice.now)?;
+    let id = slice.find_transaction(&call.operator, call.required("xid")?)?;
+    slice.decide_transaction(id, decision);
     done()
 }
 

@@ -5,13 +5,16 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::call::Call;
+use super::call::{Call, invalid};
 use super::listing::{self, COUNT_SORTS, Key, Row};
-use super::task::{self, Outcome, after, done, reply};
-use super::{Response, Status, messages};
-use crate::broker::operator::{Deletion, DestinationReport, Purge, Report, Slice, Source};
+use super::task::{self, Outcome, after, reply};
+use super::{Response, Status, backlogs};
+use crate::broker::operator::{
+    Access, Deletion, DestinationReport, Removal, Report, Slice, Source,
+};
 use crate::message::address::matches;
 use crate::message::{Address, AddressKind, Timestamp};
+use crate::protocol::stomp;
 use crate::store::DestinationId;
 
 #[derive(Deserialize)]
@@ -44,8 +47,8 @@ impl Row for DestinationReport {
         }
     }
 
-    fn texts(&self) -> impl Iterator<Item = &String> {
-        [&self.name].into_iter()
+    fn search_text(&self) -> String {
+        self.name.clone()
     }
 }
 
@@ -58,18 +61,16 @@ pub fn list(call: &Call, slice: &mut Slice<'_>) -> Outcome {
 
 pub fn create(call: &Call, slice: &mut Slice<'_>) -> Outcome {
     let NewDestination { name, properties } = call.body()?;
-    let address = Address {
-        kind: kind(call),
-        name: name.as_str(),
-    };
-    let id = slice
-        .broker
-        .create_destination_as(&call.operator, address, &as_text(properties))?;
+    let id = slice.create_destination(
+        &call.operator,
+        without_prefix(kind(call), &name)?,
+        &as_text(properties),
+    )?;
     report(call, id, Status::CREATED, slice)
 }
 
 pub fn show(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    report(call, find(call, slice)?, Status::OK, slice)
+    report(call, find(call, Access::Monitor, slice)?, Status::OK, slice)
 }
 
 pub fn set_properties(call: &Call, slice: &mut Slice<'_>) -> Outcome {
@@ -79,48 +80,40 @@ pub fn set_properties(call: &Call, slice: &mut Slice<'_>) -> Outcome {
             properties,
             replace,
         },
-    ) = (find(call, slice)?, call.body()?);
-    slice
-        .broker
-        .set_properties(id, &as_text(properties), replace)?;
+    ) = (find(call, Access::Admin, slice)?, call.body()?);
+    slice.set_properties(id, &as_text(properties), replace)?;
     report(call, id, Status::OK, slice)
 }
 
 pub fn delete(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    after(
-        Deletion::new(slice.broker, find(call, slice)?)?,
+    let id = find(call, Access::Admin, slice)?;
+    let deletion = Deletion::new(slice.broker(), id)?;
+    backlogs::guarded(
+        call,
+        Source::Destination(id),
+        Removal::Deletion,
         slice,
-        |outcome, _| {
-            outcome?;
-            done()
+        |loss, slice| {
+            after(deletion, slice, move |outcome, _| {
+                outcome?;
+                reply(&loss)
+            })
         },
     )
 }
 
-pub fn purge(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    let purge = Purge::of_destination(slice.broker, find(call, slice)?);
-    after(purge, slice, |purged, _| {
-        reply(&json!({ "purged": purged }))
-    })
+/// For a name that may be created. STOMP's `/topic/orders` means `orders` here too.
+pub fn without_prefix(kind: AddressKind, name: &str) -> Result<Address<&str>, Response> {
+    match name.strip_prefix(stomp::prefix(kind)) {
+        Some(name) => Ok(Address { kind, name }),
+        None if stomp::has_known_prefix(name) => Err(invalid(format!(
+            "{name:?} names another kind of destination"
+        ))),
+        None => Ok(Address { kind, name }),
+    }
 }
 
-pub fn browse(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    messages::browse(call, Source::Destination(find(call, slice)?), slice)
-}
-
-pub fn fetch(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    messages::fetch(call, Source::Destination(find(call, slice)?), slice)
-}
-
-/// The destination that the path and the parameter `name` stand for.
-pub fn address<'a>(call: &'a Call) -> Result<Address<&'a str>, Response> {
-    Ok(Address {
-        kind: kind(call),
-        name: call.required("name")?,
-    })
-}
-
-fn kind(call: &Call) -> AddressKind {
+pub fn kind(call: &Call) -> AddressKind {
     if call.path.starts_with("/api/v1/topic") {
         AddressKind::Topic
     } else {
@@ -128,15 +121,17 @@ fn kind(call: &Call) -> AddressKind {
     }
 }
 
-fn find(call: &Call, slice: &Slice<'_>) -> Result<DestinationId, Response> {
-    Ok(slice
-        .broker
-        .administered_destination(&call.operator, address(call)?)?)
+pub fn find(call: &Call, access: Access, slice: &Slice<'_>) -> Result<DestinationId, Response> {
+    let address = Address {
+        kind: kind(call),
+        name: call.required("name")?,
+    };
+    Ok(slice.find_destination(&call.operator, access, address)?)
 }
 
 fn report(call: &Call, id: DestinationId, status: Status, slice: &mut Slice<'_>) -> Outcome {
     task::show(
-        DestinationReport::describe(slice.broker, &call.operator, id.0),
+        DestinationReport::describe(slice.broker(), &call.operator, id.0),
         status,
         slice,
     )

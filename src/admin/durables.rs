@@ -1,23 +1,32 @@
 //! The routes for durable subscriptions.
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::call::Call;
 use super::listing::{self, COUNT_SORTS, Key, Row};
-use super::task::{self, Outcome, after, done, reply};
-use super::{Response, Status, messages};
+use super::task::{self, Outcome, after, reply};
+use super::{Response, Status, backlogs, destinations};
 use crate::broker::operator::{
-    DurableReport, NewDurable, Operator, Purge, Report, Rewinding, Slice, Source,
+    Access, DurableKey, DurableReport, NewDurable, Operator, Removal, Report, RewindPreview,
+    Rewinding, Slice, Source,
 };
 use crate::message::address::matches;
-use crate::message::{Address, Timestamp};
+use crate::message::{Address, AddressKind, Timestamp};
 use crate::store::SubscriptionId;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Rewind {
     to: Timestamp,
+}
+
+#[derive(Serialize)]
+struct Rewound {
+    #[serde(flatten)]
+    report: DurableReport,
+    #[serde(flatten)]
+    preview: RewindPreview,
 }
 
 impl Row for DurableReport {
@@ -34,7 +43,9 @@ impl Row for DurableReport {
 
     fn key(&self, sort: &str, now: Timestamp) -> Key {
         match sort {
-            "client_id" => Key::text(&[&*self.client_id, &*self.name].join("\0")),
+            "client_id" => {
+                Key::text(&[self.client_id.as_deref().unwrap_or_default(), &self.name].join("\0"))
+            }
             "name" => Key::text(&self.name),
             "topic" => Key::text(&self.topic),
             "active" => Key::number(self.active),
@@ -45,8 +56,12 @@ impl Row for DurableReport {
         }
     }
 
-    fn texts(&self) -> impl Iterator<Item = &String> {
-        [&self.client_id, &self.name, &self.topic].into_iter()
+    fn search_text(&self) -> String {
+        listing::words([
+            self.client_id.as_deref(),
+            Some(&self.name),
+            Some(&self.topic),
+        ])
     }
 }
 
@@ -65,64 +80,90 @@ pub fn list(call: &Call, slice: &mut Slice<'_>) -> Outcome {
             && name.as_ref().is_none_or(|name| *name == row.name)
             && client_id
                 .as_ref()
-                .is_none_or(|client_id| *client_id == row.client_id)
+                .is_none_or(|client_id| Some(client_id) == row.client_id.as_ref())
             && active.is_none_or(|active| active == row.active)
     })
 }
 
 pub fn create(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    let new: NewDurable = call.body()?;
-    let id = slice
-        .broker
-        .create_durable(&call.operator, new, slice.now)?;
-    report_once_rewound(call, id, Status::CREATED, slice)
-}
-
-pub fn show(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    report(&call.operator, find(call, slice)?, Status::OK, slice)
-}
-
-pub fn delete(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    slice.broker.delete_durable(find(call, slice)?)?;
-    done()
-}
-
-pub fn purge(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    let purge = Purge::of_durable(slice.broker, find(call, slice)?);
-    after(purge, slice, |purged, _| {
-        reply(&json!({ "purged": purged }))
+    let mut new: NewDurable = call.body()?;
+    let topics = new
+        .topic
+        .split(',')
+        .map(|part| Ok(destinations::without_prefix(AddressKind::Topic, part.trim())?.name));
+    new.topic = topics.collect::<Result<Vec<_>, Response>>()?.join(",");
+    let (id, operator) = (
+        slice.create_durable(&call.operator, new)?,
+        call.operator.clone(),
+    );
+    after(Rewinding(id), slice, move |(), slice| {
+        report(&operator, id, Status::CREATED, slice)
     })
 }
 
+pub fn show(call: &Call, slice: &mut Slice<'_>) -> Outcome {
+    report(
+        &call.operator,
+        find(call, Access::Monitor, slice)?,
+        Status::OK,
+        slice,
+    )
+}
+
+pub fn delete(call: &Call, slice: &mut Slice<'_>) -> Outcome {
+    let id = find(call, Access::Admin, slice)?;
+    slice.require_offline(id)?;
+    backlogs::guarded(
+        call,
+        Source::Subscription(id),
+        Removal::Deletion,
+        slice,
+        move |loss, slice| {
+            slice.delete_subscription(id)?;
+            reply(&loss)
+        },
+    )
+}
+
 pub fn pause(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    slice.broker.set_paused(find(call, slice)?, true);
+    slice.set_paused(find(call, Access::Admin, slice)?, true)?;
     show(call, slice)
 }
 
 pub fn resume(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    slice.broker.set_paused(find(call, slice)?, false);
+    slice.set_paused(find(call, Access::Admin, slice)?, false)?;
     show(call, slice)
 }
 
+/// Answers with the durable's report, and with what has come back.
 pub fn rewind(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    let (id, Rewind { to }) = (find(call, slice)?, call.body()?);
-    slice.broker.rewind_durable(id, to)?;
-    report_once_rewound(call, id, Status::OK, slice)
+    let (id, Rewind { to }) = (find(call, Access::Admin, slice)?, call.body()?);
+    let (operator, is_dry_run) = (call.operator.clone(), call.is_dry_run()?);
+    after(
+        slice.preview_rewind(id, to)?,
+        slice,
+        move |preview, slice| {
+            if is_dry_run {
+                return reply(&preview);
+            }
+            after(slice.rewind(id, to)?, slice, move |(), slice| {
+                let report = DurableReport::describe(slice.broker(), &operator, id.0);
+                task::count(report, slice, move |report| {
+                    reply(&Rewound { report, preview })
+                })
+            })
+        },
+    )
 }
 
-pub fn browse(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    messages::browse(call, Source::Durable(find(call, slice)?), slice)
-}
-
-pub fn fetch(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    messages::fetch(call, Source::Durable(find(call, slice)?), slice)
-}
-
-fn find(call: &Call, slice: &Slice<'_>) -> Result<SubscriptionId, Response> {
-    let name = (call.required("client_id")?, call.required("name")?);
-    Ok(slice
-        .broker
-        .administered_durable(&call.operator, name, call.parsed("unrestricted")?)?)
+/// A global subscription is named without a client ID.
+pub fn find(call: &Call, access: Access, slice: &Slice<'_>) -> Result<SubscriptionId, Response> {
+    let key = DurableKey {
+        client_id: call.text("client_id").map(Into::into),
+        name: call.required("name")?.into(),
+        unrestricted: call.parsed("unrestricted")?,
+    };
+    Ok(slice.find_durable(&call.operator, access, &key)?)
 }
 
 fn report(
@@ -132,20 +173,8 @@ fn report(
     slice: &mut Slice<'_>,
 ) -> Outcome {
     task::show(
-        DurableReport::describe(slice.broker, operator, id.0),
+        DurableReport::describe(slice.broker(), operator, id.0),
         status,
         slice,
     )
-}
-
-fn report_once_rewound(
-    call: &Call,
-    id: SubscriptionId,
-    status: Status,
-    slice: &mut Slice<'_>,
-) -> Outcome {
-    let operator = call.operator.clone();
-    after(Rewinding(id), slice, move |(), slice| {
-        report(&operator, id, status, slice)
-    })
 }

@@ -42,11 +42,12 @@ impl Status {
     pub const NOT_FOUND: Self = Self(404, "Not Found");
     pub const METHOD_NOT_ALLOWED: Self = Self(405, "Method Not Allowed");
     pub const CONFLICT: Self = Self(409, "Conflict");
-    pub const LENGTH_REQUIRED: Self = Self(411, "Length Required");
+
     pub const CONTENT_TOO_LARGE: Self = Self(413, "Content Too Large");
     pub const UNSUPPORTED_MEDIA_TYPE: Self = Self(415, "Unsupported Media Type");
     pub const MISDIRECTED_REQUEST: Self = Self(421, "Misdirected Request");
     pub const HEADERS_TOO_LARGE: Self = Self(431, "Request Header Fields Too Large");
+    pub const NOT_IMPLEMENTED: Self = Self(501, "Not Implemented");
     pub const SERVICE_UNAVAILABLE: Self = Self(503, "Service Unavailable");
 }
 

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::call::Call;
 use super::listing::{self, Key, Row};
 use super::task::Outcome;
-use crate::broker::operator::{LinkReport, Slice};
+use crate::broker::operator::{Access, LinkReport, Slice};
 use crate::message::Timestamp;
 
 impl Row for LinkReport {
@@ -33,12 +33,18 @@ impl Row for LinkReport {
         }
     }
 
-    fn texts(&self) -> impl Iterator<Item = &String> {
-        self.addresses.iter().chain([&self.name])
+    fn search_text(&self) -> String {
+        let fixed = [self.name.as_str(), self.kind, self.state];
+        listing::words(
+            fixed
+                .into_iter()
+                .chain(self.addresses.iter().map(String::as_str))
+                .map(Some),
+        )
     }
 }
 
 pub fn list(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    call.operator.require_administrator()?;
+    call.operator.require_everything(Access::Monitor)?;
     listing::list(call, slice, json!({}), |_: &LinkReport| true)
 }

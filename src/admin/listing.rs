@@ -66,6 +66,11 @@ impl Key {
     }
 }
 
+/// Joins texts for a search. The colon lets `app:billing` find a durable as tables show it.
+pub fn words<'a>(texts: impl IntoIterator<Item = Option<&'a str>>) -> String {
+    texts.into_iter().flatten().collect::<Vec<_>>().join(":")
+}
+
 pub trait Row: Report {
     /// The sorts that need no counting, and those that do. The first of all is the default.
     const DESCRIBED_SORTS: &[&str];
@@ -75,7 +80,7 @@ pub trait Row: Report {
     fn key(&self, sort: &str, now: Timestamp) -> Key;
 
     /// What `search` looks in.
-    fn texts(&self) -> impl Iterator<Item = &String>;
+    fn search_text(&self) -> String;
 
     /// Whether its counts rule it out, in a listing whose sorts all need them.
     fn is_left_out(&self) -> bool {
@@ -175,11 +180,11 @@ pub fn list<R: Row>(
         Some("desc") => Order::Descending,
         Some(_) => return Err(invalid("order is asc or desc")),
     };
-    let search = call.text("search").map(str::to_lowercase);
+    let search = call.text("search").map(|text| text.trim().to_lowercase());
     let is_found = move |row: &R| {
         search
             .as_ref()
-            .is_none_or(|part| row.texts().any(|text| text.to_lowercase().contains(part)))
+            .is_none_or(|part| row.search_text().to_lowercase().contains(part))
     };
     let page = Page {
         after: call.next()?,
@@ -265,7 +270,10 @@ impl<R: Row> Job for Writing<R> {
     fn advance(&mut self, slice: &mut Slice<'_>) -> Option<Self::Output> {
         while !slice.budget.is_spent() {
             if let Some((row, progress)) = &mut self.at_hand {
-                (self.depth == Depth::Counted || row.count(progress, slice)).then_some(())?;
+                if self.depth != Depth::Counted && !row.count(progress, &mut slice.view()).is_done()
+                {
+                    return None;
+                }
                 self.items.push(row, slice);
             }
             let next = if self.items.is_full() {

@@ -1,17 +1,14 @@
-//! Stored messages as JSON: browsing, fetching one, tracing and replaying.
+//! Stored messages as JSON: browsing, fetching one, and tracing.
 
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::call::{Call, next_text};
 use super::listing::Items;
 use super::rendering::{Detail, message_json};
-use super::task::{Outcome, after, reply};
-use super::{Response, Status};
-use crate::broker::Broker;
-use crate::broker::operator::{
-    Bookmark, Browse, Job, Replay, Replayed, Scope, Shown, Slice, Source, Step, Tracing,
-};
+use super::task::{Answer, Outcome, after, reply};
+use super::{Response, Status, backlogs};
+
+use crate::broker::operator::{Bookmark, Browse, Job, Scope, Shown, Slice, Step, Tracing};
 
 const PREVIEW: Detail = Detail {
     body: 1 << 10,
@@ -24,16 +21,10 @@ const WHOLE: Detail = Detail {
     properties: usize::MAX,
 };
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Letters {
-    refs: Option<Vec<String>>,
-    selector: Option<String>,
-}
-
-pub fn browse(call: &Call, source: Source, slice: &mut Slice<'_>) -> Outcome {
+pub fn browse(call: &Call, slice: &mut Slice<'_>) -> Outcome {
+    let source = backlogs::source(call, slice)?;
     let scope = Scope::All(call.next()?);
-    let browse = Browse::new(slice.broker, source, call.text("selector"), scope)?;
+    let browse = Browse::new(slice.broker(), source, call.text("selector"), scope)?;
     let paging = Paging {
         browse,
         limit: call.limit()?,
@@ -45,40 +36,65 @@ pub fn browse(call: &Call, source: Source, slice: &mut Slice<'_>) -> Outcome {
     })
 }
 
-pub fn fetch(call: &Call, source: Source, slice: &mut Slice<'_>) -> Outcome {
-    let scope = Scope::Chosen(vec![call.required("ref")?.parse()?]);
-    let fetching = Fetching(Browse::new(slice.broker, source, None, scope)?);
-    after(fetching, slice, |found, _| {
-        let cause = "the message is not in this backlog, or no longer";
-        reply(&found.ok_or_else(|| Response::error(Status::NOT_FOUND, cause))?)
+pub fn fetch(call: &Call, slice: &mut Slice<'_>) -> Outcome {
+    with_message(call, slice, |shown, _| reply(&to_json(shown, WHOLE)))
+}
+
+/// The whole body by itself, inflated, as text, bytes or JSON.
+pub fn download(call: &Call, slice: &mut Slice<'_>) -> Outcome {
+    with_message(call, slice, |shown, slice| {
+        let content = shown
+            .message()
+            .body
+            .content(slice.broker().config().limits.max_message_bytes);
+        let content =
+            content.map_err(|cause| Response::error(Status::CONFLICT, &cause.to_string()))?;
+        let response = Response::new(
+            Status::OK,
+            "application/octet-stream",
+            content.as_bytes().to_vec(),
+        );
+        Ok(Answer::Ready(
+            response.with_header("Content-Disposition", "attachment"),
+        ))
     })
 }
 
-pub fn trace(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    let tracing = Tracing::new(slice.broker, &call.operator, call.required("id")?);
-    after(tracing, slice, |trace, _| reply(&trace))
+fn with_message(
+    call: &Call,
+    slice: &mut Slice<'_>,
+    then: fn(&Shown, &Slice<'_>) -> Outcome,
+) -> Outcome {
+    let (source, scope) = (
+        backlogs::source(call, slice)?,
+        Scope::Chosen(vec![call.required("ref")?.parse()?]),
+    );
+    after(
+        Fetching(Browse::new(slice.broker(), source, None, scope)?),
+        slice,
+        move |found, slice| {
+            let cause = "the message is not in this backlog, or no longer";
+            then(
+                &found.ok_or_else(|| Response::error(Status::NOT_FOUND, cause))?,
+                slice,
+            )
+        },
+    )
 }
 
-pub fn replay(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    let Letters { refs, selector } = call.body()?;
-    let scope = match refs {
-        Some(refs) => Scope::Chosen(refs.iter().map(|it| it.parse()).collect::<Result<_, _>>()?),
-        None => Scope::All(None),
-    };
-    match Replay::new(slice.broker, &call.operator, scope, selector.as_deref())? {
-        Some(replay) => after(replay, slice, |replayed, _| reply(&replayed)),
-        None => reply(&Replayed::default()),
-    }
+pub fn trace(call: &Call, slice: &mut Slice<'_>) -> Outcome {
+    let tracing = Tracing::new(slice.broker(), &call.operator, call.required("id")?);
+    after(tracing, slice, |trace, _| reply(&trace))
 }
 
 struct Fetching(Browse);
 
 impl Job for Fetching {
-    type Output = Option<Value>;
+    type Output = Option<Shown>;
 
     fn advance(&mut self, slice: &mut Slice<'_>) -> Option<Self::Output> {
-        match self.0.step(slice) {
-            Step::Message(shown) => Some(to_json(&shown, slice.broker, WHOLE)),
+        match self.0.step(&mut slice.view()) {
+            Step::Message(shown) => Some(Some(shown)),
             Step::Absent(_) | Step::End => Some(None),
             Step::Paused => None,
         }
@@ -97,7 +113,7 @@ impl Job for Paging {
 
     fn advance(&mut self, slice: &mut Slice<'_>) -> Option<Self::Output> {
         let next = loop {
-            match self.browse.step(slice) {
+            match self.browse.step(&mut slice.view()) {
                 Step::Paused => return None,
                 Step::End => break None,
                 Step::Absent(_) => {}
@@ -106,13 +122,12 @@ impl Job for Paging {
                 }
                 Step::Message(shown) => {
                     self.last = Some(shown.bookmark());
-                    if let Some(item) = to_json(&shown, slice.broker, PREVIEW) {
-                        // Converting and inflating take longer than reading did.
-                        slice
-                            .budget
-                            .spend(item["body"]["size"].as_u64().unwrap_or(0) as usize / 256);
-                        self.items.push(&item, slice);
-                    }
+                    let item = to_json(&shown, PREVIEW);
+                    // Converting and inflating take longer than reading did.
+                    slice
+                        .budget
+                        .spend(item["body"]["size"].as_u64().unwrap_or(0) as usize / 256);
+                    self.items.push(&item, slice);
                 }
             }
         };
@@ -123,14 +138,14 @@ impl Job for Paging {
     }
 }
 
-fn to_json(shown: &Shown, broker: &Broker, detail: Detail) -> Option<Value> {
-    let (message, destination) = shown.read(broker)?;
-    let mut item = message_json(&message, detail);
+fn to_json(shown: &Shown, detail: Detail) -> Value {
+    let mut item = message_json(&shown.message(), detail);
     item["ref"] = json!(shown.reference().to_string());
-    item["destination"] = json!(destination.to_string());
+    item["destination"] = json!(shown.destination.to_string());
     item["state"] = json!(shown.standing);
-    item["stored_at"] = json!(shown.stored_at());
+    item["stored_at"] = json!(shown.stored_at);
     item["size"] = json!(shown.size());
     item["redeliveries"] = json!(shown.redeliveries);
-    Some(item)
+    item["deliver_at"] = json!(shown.deliver_at());
+    item
 }

@@ -6,9 +6,10 @@ use super::call::Call;
 use super::listing::{Order, Page, Row};
 use super::overview::{Totals, Usage, survey, survey_clients};
 use super::task::{Answer, Outcome, after};
-use super::{Response, Status, Vitals};
+use super::{LoopMetrics, Response, Status};
 use crate::broker::operator::{
-    Counts, Depth, DestinationReport, DurableReport, Job, LinkReport, Operator, Report, Slice,
+    Counts, Depth, DestinationReport, DurableReport, Job, LinkReport, Operator, Report,
+    SetAsideReport, Slice,
 };
 use crate::broker::{Broker, LinkState};
 
@@ -21,7 +22,7 @@ const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// The end of a name, a help text, and the value. A name that ends in `_total` is a counter's.
 type Family<T> = (&'static str, &'static str, fn(&T) -> f64);
 
-const COUNT_FAMILIES: [Family<Counts>; 11] = [
+const COUNT_FAMILIES: [Family<Counts>; 12] = [
     ("pending_messages", "Owed and unacknowledged.", |it| {
         it.pending as f64
     }),
@@ -54,6 +55,11 @@ const COUNT_FAMILIES: [Family<Counts>; 11] = [
         "purged_total",
         "Messages that an operator discarded.",
         |it| it.purged as f64,
+    ),
+    (
+        "moved_total",
+        "Messages that an operator moved elsewhere.",
+        |it| it.moved as f64,
     ),
     ("dead_lettered_total", "Messages that failed.", |it| {
         it.dead_lettered as f64
@@ -139,7 +145,7 @@ impl Subject for DurableReport {
             "restricted"
         };
         labels(&[
-            ("client_id", &self.client_id),
+            ("client_id", self.client_id.as_deref().unwrap_or_default()),
             ("name", &self.name),
             ("policy", policy),
             ("topic", &self.topic),
@@ -152,38 +158,34 @@ impl Subject for DurableReport {
 }
 
 pub fn scrape(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    let vitals = call.vitals;
-    survey_clients(
-        (call.operator.clone(), Totals::default()),
-        slice,
-        move |(operator, totals), slice| {
-            let text =
-                broker_text(slice.broker, &totals, &vitals) + &link_text(slice.broker, &operator);
-            add_series::<DestinationReport>(operator, text, slice, |operator, text, slice| {
-                add_series::<DurableReport>(operator, text, slice, |_, text, _| {
-                    Ok(Answer::Ready(Response::new(
-                        Status::OK,
-                        CONTENT_TYPE,
-                        text.into_bytes(),
-                    )))
-                })
+    let metrics = call.metrics;
+    survey_clients(&call.operator, slice, move |(operator, totals), slice| {
+        let text =
+            broker_text(slice.broker(), &totals, &metrics) + &link_text(slice.broker(), &operator);
+        add_series::<DestinationReport>(operator, text, slice, |operator, text, slice| {
+            add_series::<DurableReport>(operator, text, slice, |_, text, _| {
+                Ok(Answer::Ready(Response::new(
+                    Status::OK,
+                    CONTENT_TYPE,
+                    text.into_bytes(),
+                )))
             })
-        },
-    )
+        })
+    })
 }
 
-fn broker_text(broker: &Broker, totals: &Totals, vitals: &Vitals) -> String {
+fn broker_text(broker: &Broker, totals: &Totals, metrics: &LoopMetrics) -> String {
     let usage = Usage::of(broker);
     let gauges = [
         (
             "healthy",
             "0 while /healthz reports a problem.",
-            broker.problems().is_empty().into(),
+            broker.problems(None).is_empty().into(),
         ),
         (
             "start_time_seconds",
             "Since the Unix epoch.",
-            vitals.started_at.0 / 1000,
+            metrics.started_at.0 / 1000,
         ),
         (
             "connections",
@@ -207,6 +209,26 @@ fn broker_text(broker: &Broker, totals: &Totals, vitals: &Vitals) -> String {
             "Of the segments and the reserve.",
             usage.disk_bytes,
         ),
+        (
+            "store_free_bytes",
+            "Free on the store's file system.",
+            usage.free_bytes,
+        ),
+        (
+            "store_capacity_bytes",
+            "Of the store's file system.",
+            usage.capacity_bytes,
+        ),
+        (
+            "set_aside_messages",
+            "In backlogs that are set aside or orphaned.",
+            totals.set_aside,
+        ),
+        (
+            "set_aside_given_up_total",
+            "Set-aside messages given up for their age or for room.",
+            SetAsideReport::given_up(broker),
+        ),
     ];
     let mut text: String = gauges
         .iter()
@@ -216,12 +238,12 @@ fn broker_text(broker: &Broker, totals: &Totals, vitals: &Vitals) -> String {
         (
             "restante_flush_seconds",
             "Of each flush of the log.",
-            vitals.flushes,
+            metrics.flushes,
         ),
         (
             "restante_turn_seconds",
-            "Of each turn of the loop, with its flush and without its wait.",
-            vitals.turns,
+            "Of each turn of the loop, without its wait.",
+            metrics.turns,
         ),
     ] {
         text += &format!(
@@ -288,7 +310,7 @@ fn add_series<S: Subject>(
 fn drain<S: Subject>(page: &mut Page<S>) -> Vec<(S, Option<String>)> {
     let (mut subjects, mut room) = (Vec::new(), MAX_NAME_BYTES);
     while let Some((_, subject)) = page.pop() {
-        if let Some(left) = room.checked_sub(subject.texts().map(String::len).sum()) {
+        if let Some(left) = room.checked_sub(subject.search_text().len()) {
             room = left;
             subjects.push((subject, None));
         }
@@ -350,13 +372,14 @@ fn gauge(name: &str, help: &str, value: u64) -> String {
     format!("{}{name} {value}\n", heading(name, help))
 }
 
-/// The format escapes three characters, and takes any other as it is.
+/// The format escapes three characters. Other control characters are spelt out, as in `\u{1b}`.
 fn labels(pairs: &[(&str, &str)]) -> String {
-    let escaped = |text: &str| {
-        text.replace('\\', r"\\")
-            .replace('"', r#"\""#)
-            .replace('\n', r"\n")
+    let escape = |character: char| match character {
+        '\\' | '"' | '\n' => character.escape_default().to_string(),
+        _ if character.is_control() => format!("\\{}", character.escape_unicode()),
+        _ => character.to_string(),
     };
+    let escaped = |text: &str| text.chars().map(escape).collect::<String>();
     let pairs = pairs
         .iter()
         .map(|(name, text)| format!("{name}=\"{}\"", escaped(text)));

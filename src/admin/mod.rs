@@ -3,6 +3,7 @@
 //! A request passes the guards, logs in and is routed. Its handler turns JSON into one of the
 //! broker's operations and the outcome into JSON, over as many turns of the loop as that takes.
 
+mod backlogs;
 mod call;
 mod clients;
 mod console;
@@ -10,6 +11,7 @@ mod destinations;
 mod durables;
 mod exchange;
 mod guard;
+mod health;
 mod latency;
 mod links;
 mod listing;
@@ -19,19 +21,19 @@ mod overview;
 pub mod rendering;
 mod routes;
 mod send;
+mod set_aside;
 mod task;
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use serde_json::json;
-
 pub use exchange::{Request, Response, Status};
 pub use routes::ROUTES;
 pub use task::{Answer, Task};
 
-use crate::broker::operator::{Budget, Operator, Slice};
+use crate::broker::operator::{Operator, Slice};
 use crate::broker::{Broker, ConnectionId, Login, Refusal, RefusalKind};
+use crate::budget::Budget;
 use crate::message::Timestamp;
 use crate::time::Now;
 use call::Call;
@@ -44,7 +46,7 @@ const LEAST_EFFORT: usize = 32;
 
 /// What the server has measured of itself.
 #[derive(Clone, Copy, Default)]
-struct Vitals {
+struct LoopMetrics {
     started_at: Timestamp,
     turns: Histogram,
     flushes: Histogram,
@@ -58,18 +60,18 @@ pub struct Caller {
 }
 
 /// Serves the requests of all operators.
-pub struct Desk {
-    vitals: Vitals,
+pub struct AdminService {
+    metrics: LoopMetrics,
     slices_this_turn: usize,
     slices_last_turn: usize,
 }
 
-impl Desk {
+impl AdminService {
     pub fn new(started_at: Timestamp) -> Self {
         Self {
-            vitals: Vitals {
+            metrics: LoopMetrics {
                 started_at,
-                ..Vitals::default()
+                ..LoopMetrics::default()
             },
             slices_this_turn: 0,
             slices_last_turn: 0,
@@ -77,12 +79,12 @@ impl Desk {
     }
 
     pub fn note_flush(&mut self, time: Duration) {
-        self.vitals.flushes.add(time);
+        self.metrics.flushes.add(time);
     }
 
     /// Call at the end of every turn.
     pub fn note_turn(&mut self, time: Duration) {
-        self.vitals.turns.add(time);
+        self.metrics.turns.add(time);
         self.slices_last_turn = std::mem::take(&mut self.slices_this_turn);
     }
 
@@ -93,8 +95,9 @@ impl Desk {
         broker: &mut Broker,
         now: Now,
     ) -> Answer {
-        let vitals = self.vitals;
-        receive(request, caller, vitals, &mut self.slice(broker, now)).unwrap_or_else(Answer::Ready)
+        let metrics = self.metrics;
+        receive(request, caller, metrics, &mut self.slice(broker, now))
+            .unwrap_or_else(Answer::Ready)
     }
 
     pub fn resume(&mut self, task: Task, broker: &mut Broker, now: Now) -> Answer {
@@ -105,29 +108,29 @@ impl Desk {
     fn slice<'a>(&mut self, broker: &'a mut Broker, now: Now) -> Slice<'a> {
         self.slices_this_turn += 1;
         let share = EFFORT / self.slices_this_turn.max(self.slices_last_turn);
-        Slice {
-            broker,
-            budget: Budget::of(share.max(LEAST_EFFORT)),
-            now,
-        }
+        Slice::new(broker, Budget::of(share.max(LEAST_EFFORT)), now)
     }
 }
 
 fn receive(
     request: &Request<'_>,
     caller: Caller,
-    vitals: Vitals,
+    metrics: LoopMetrics,
     slice: &mut Slice<'_>,
 ) -> Outcome {
-    if (request.method, request.path) == ("GET", "/healthz") {
-        return Ok(Answer::Ready(health(&slice.broker.problems())));
+    if let Some(response) = health::probe(request.path, slice.broker()) {
+        return Ok(Answer::Ready(if request.method == "GET" {
+            response
+        } else {
+            routes::wrong_method(&["GET"])
+        }));
     }
-    guard::check(request, slice.broker.config())?;
+    guard::check(request, slice.broker().config())?;
     let follow = |operator, slice: &mut Slice<'_>| {
-        routes::follow(&Call::new(request, operator, vitals), slice)
+        routes::follow(&Call::new(request, operator, metrics), slice)
     };
-    if slice.broker.config().users.is_empty() {
-        return follow(Operator::default(), slice);
+    if slice.broker().config().users.is_empty() {
+        return follow(Operator::anonymous(caller.peer), slice);
     }
     let (user, password) = guard::credentials(request)?;
     let login = Login {
@@ -137,13 +140,13 @@ fn receive(
         password: Some(password),
         ..Login::default()
     };
-    let operator = (slice.broker).log_in_operator(caller.connection, login, slice.now);
+    let operator = slice.log_in(caller.connection, login);
     match operator.map_err(failed_login)? {
         None => Ok(Answer::NotYet),
-        Some(operator) if operator.administers_anything() => follow(operator, slice),
+        Some(operator) if operator.has_any_right() => follow(operator, slice),
         Some(operator) => {
             let user = operator.user().unwrap_or_default();
-            let cause = format!("user {user:?} has no admin right");
+            let cause = format!("user {user:?} has no admin or monitor right");
             Err(Response::error(Status::FORBIDDEN, &cause))
         }
     }
@@ -154,12 +157,4 @@ fn failed_login(refusal: Refusal) -> Response {
         RefusalKind::Security => guard::challenge(&refusal.reason),
         _ => refusal.into(),
     }
-}
-
-fn health(problems: &[String]) -> Response {
-    let (status, word) = match problems {
-        [] => (Status::OK, "healthy"),
-        _ => (Status::SERVICE_UNAVAILABLE, "unhealthy"),
-    };
-    Response::json(status, &json!({ "status": word, "problems": problems }))
 }

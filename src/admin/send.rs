@@ -56,7 +56,7 @@ pub fn send(call: &Call, slice: &mut Slice<'_>) -> Outcome {
     }
     let sending = Sending {
         operator: call.operator.clone(),
-        to: destinations::address(call)?.owned(),
+        to: destinations::without_prefix(destinations::kind(call), call.required("name")?)?.owned(),
         body: encode_body(new.body.take(), new.encoding)?,
         properties: map_from_json(&new.properties).map_err(invalid)?,
         sent: 0,
@@ -101,7 +101,7 @@ impl Job for Sending {
     type Output = Result<String, Refusal>;
 
     fn advance(&mut self, slice: &mut Slice<'_>) -> Option<Self::Output> {
-        let (new, now) = (&self.new, slice.now);
+        let (new, now) = (&self.new, slice.now());
         let time_to_live = new.time_to_live_ms.filter(|millis| *millis > 0);
         let message = Message {
             persistent: new.persistent.unwrap_or(true),
@@ -123,13 +123,10 @@ impl Job for Sending {
                 .unwrap_or_default(),
             ..Message::default()
         };
-        while !slice.budget.is_spent() {
+        while !slice.budget.is_spent() && !slice.broker().store().is_congested() {
             slice.budget.spend(PUBLISH_COST);
             slice.budget.spend_on_bytes(2 * message.content_len());
-            match slice
-                .broker
-                .send_as(&self.operator, self.to.borrowed(), &message, now)
-            {
+            match slice.send(&self.operator, self.to.borrowed(), &message) {
                 Err(refusal) if self.sent > 0 => {
                     let reason = format!("after {} messages were sent: {refusal}", self.sent);
                     return Some(Err(refusal.kind.because(reason)));

@@ -42,12 +42,22 @@ pub fn done() -> Outcome {
 
 /// Answers with the report, once it is counted.
 pub fn show<R: Report>(report: Option<R>, status: Status, slice: &mut Slice<'_>) -> Outcome {
+    count(report, slice, move |report| {
+        Ok(Answer::Ready(Response::json(status, &report)))
+    })
+}
+
+pub fn count<R: Report>(
+    report: Option<R>,
+    slice: &mut Slice<'_>,
+    then: impl FnOnce(R) -> Outcome + Send + 'static,
+) -> Outcome {
     let report = report
         .ok_or_else(|| Response::error(Status::NOT_FOUND, "it does not exist, or no longer"))?;
     after(
         Counting(Some(report), R::Progress::default()),
         slice,
-        move |report, _| Ok(Answer::Ready(Response::json(status, &report))),
+        |report, _| then(report),
     )
 }
 
@@ -57,7 +67,8 @@ impl<R: Report> Job for Counting<R> {
     type Output = R;
 
     fn advance(&mut self, slice: &mut Slice<'_>) -> Option<R> {
-        self.0.take_if(|report| report.count(&mut self.1, slice))
+        self.0
+            .take_if(|report| report.count(&mut self.1, &mut slice.view()).is_done())
     }
 }
 
@@ -67,7 +78,9 @@ impl From<Refusal> for Response {
             RefusalKind::Security => Status::FORBIDDEN,
             RefusalKind::NoRoom => Status::SERVICE_UNAVAILABLE,
             RefusalKind::UnknownTransaction => Status::NOT_FOUND,
-            RefusalKind::IllegalState | RefusalKind::RolledBack => Status::CONFLICT,
+            RefusalKind::IllegalState | RefusalKind::InUse | RefusalKind::RolledBack => {
+                Status::CONFLICT
+            }
             RefusalKind::InvalidClientId
             | RefusalKind::InvalidDestination
             | RefusalKind::InvalidSelector

@@ -10,6 +10,8 @@ pub enum Right {
     Publish,
     Subscribe,
     Admin,
+    /// It allows an operator's listings, counts and metrics, but no message and no change.
+    Monitor,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +20,7 @@ pub struct Account {
     publish: Vec<Address>,
     subscribe: Vec<Address>,
     admin: Vec<Address>,
+    monitor: Vec<Address>,
 }
 
 impl Account {
@@ -27,6 +30,7 @@ impl Account {
             publish: grants(&user.publish),
             subscribe: grants(&user.subscribe),
             admin: grants(&user.admin),
+            monitor: grants(&user.monitor),
         }
     }
 
@@ -36,12 +40,21 @@ impl Account {
     /// subscribing to one by name need no grant. The broker sees to it that only its owner reads it.
     pub fn may(&self, right: Right, address: Address<&str>) -> bool {
         if address.kind.is_temporary() {
-            return right != Right::Admin && !is_pattern(address.name) || self.is_administrator();
+            let over_all = |right| {
+                self.may(right, Address::topic(">")) && self.may(right, Address::queue(">"))
+            };
+            return match right {
+                Right::Publish | Right::Subscribe => {
+                    !is_pattern(address.name) || self.is_administrator()
+                }
+                Right::Admin | Right::Monitor => over_all(right),
+            };
         }
         let grants = match right {
             Right::Publish => &self.publish,
             Right::Subscribe => &self.subscribe,
             Right::Admin => &self.admin,
+            Right::Monitor => &self.monitor,
         };
         let of_kind = grants.iter().filter(|grant| grant.kind == address.kind);
         cover(of_kind.map(|grant| grant.name.as_str()), address.name)
@@ -52,8 +65,9 @@ impl Account {
         self.may(Right::Admin, Address::topic(">")) && self.may(Right::Admin, Address::queue(">"))
     }
 
-    pub fn administers_anything(&self) -> bool {
-        !self.admin.is_empty()
+    /// Whether it may use any of the HTTP API.
+    pub fn is_operator(&self) -> bool {
+        !self.admin.is_empty() || !self.monitor.is_empty()
     }
 }
 
@@ -158,8 +172,8 @@ mod tests {
         assert!(account(&[], &[">"]).is_administrator());
         assert!(account(&[], &["topic://>", "queue://*.>"]).is_administrator());
         let of_topics = account(&[], &["topic://>", "*"]);
-        assert!(!of_topics.is_administrator() && of_topics.administers_anything());
-        assert!(!account(&[">"], &[]).administers_anything());
+        assert!(!of_topics.is_administrator() && of_topics.is_operator());
+        assert!(!account(&[">"], &[]).is_operator());
     }
 
     #[test]

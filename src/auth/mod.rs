@@ -14,7 +14,7 @@ pub use account::{Account, Right};
 use password::{Derivation, Digest, PasswordHash};
 pub use password::{hash_password, hash_password_with_iterations};
 
-use crate::config;
+use crate::{config, random};
 
 /// A longer password never logs in, and is not hashed.
 pub const MAX_PASSWORD_BYTES: usize = 4096;
@@ -70,7 +70,7 @@ impl Users {
         Ok(Self {
             by_name,
             decoy: PasswordHash::blank(slowest.unwrap_or(1)),
-            fingerprint_key: hmac::Key::new(hmac::HMAC_SHA256, &password::random::<32>()),
+            fingerprint_key: hmac::Key::new(hmac::HMAC_SHA256, &random::bytes::<32>()),
         })
     }
 

@@ -5,7 +5,8 @@ use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD_NO_PAD as BASE64, Engine};
 use ring::hmac;
-use ring::rand::{SecureRandom, SystemRandom};
+
+use crate::random;
 
 const PREFIX: &str = "$pbkdf2-sha256$i=";
 const ITERATIONS: u32 = 600_000;
@@ -45,7 +46,7 @@ impl PasswordHash {
     pub fn blank(iterations: u32) -> Self {
         Self {
             iterations,
-            salt: random::<SALT_BYTES>().into(),
+            salt: random::bytes::<SALT_BYTES>().into(),
             digest: Digest::default(),
         }
     }
@@ -127,12 +128,6 @@ pub fn sign(key: &hmac::Key, data: &[u8]) -> Digest {
     let mut digest = Digest::default();
     digest.copy_from_slice(hmac::sign(key, data).as_ref());
     digest
-}
-
-pub fn random<const BYTES: usize>() -> [u8; BYTES] {
-    let mut bytes = [0; BYTES];
-    (SystemRandom::new().fill(&mut bytes)).expect("the system has a source of random bytes");
-    bytes
 }
 
 #[cfg(test)]

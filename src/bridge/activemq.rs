@@ -1,7 +1,7 @@
 //! A link to ActiveMQ, as an ordinary JMS client that sends and consumes.
 
 use super::outbox::Answer;
-use super::{Carrier, Port, openwire_settings};
+use super::{LinkContext, LinkProtocol, openwire_settings};
 use crate::broker::Delivery;
 use crate::config::LinkSettings;
 use crate::message::envelope::Place;
@@ -60,18 +60,19 @@ impl ActiveMq {
     fn take(
         &mut self,
         dispatch: MessageDispatch<'_>,
-        port: &mut Port<'_, '_>,
+        link: &mut LinkContext<'_, '_>,
     ) -> Result<(), String> {
         let Some(wire) = &dispatch.message else {
             return Ok(());
         };
         let to = wire.head.destination.as_ref().map(|to| to.address());
-        let context = &mut *port.context;
+        let context = &mut *link.context;
         let ack = match (to, wire.to_neutral(&mut self.scratch)) {
             (Some(to), _) if to.name.starts_with(ADVISORY_PREFIX) => AckKind::Individual,
             (Some(to), Ok(message)) => {
-                (context.broker)
-                    .take_from_bridge(port.link, context.connection, to, &message, context.now)
+                context
+                    .client
+                    .take_from_bridge(link.id, to, &message)
                     .map_err(|refusal| format!("cannot take a message: {refusal}"))?;
                 AckKind::Individual
             }
@@ -79,25 +80,25 @@ impl ActiveMq {
         };
         self.scratch.trim();
         (self.client).acknowledge(dispatch, ack, &mut context.output.bytes);
-        context.confirm();
+
         Ok(())
     }
 }
 
-impl Carrier for ActiveMq {
-    fn receive(&mut self, input: &mut &[u8], port: &mut Port<'_, '_>) -> Result<(), String> {
-        while let Some(news) = self.client.next(input, port.out())? {
+impl LinkProtocol for ActiveMq {
+    fn receive(&mut self, input: &mut &[u8], link: &mut LinkContext<'_, '_>) -> Result<(), String> {
+        while let Some(news) = self.client.next(input, link.out())? {
             match news {
                 News::Ready => {
-                    self.subscribe(port.out());
-                    port.open()?;
+                    self.subscribe(link.out());
+                    link.open()?;
                 }
                 // ActiveMQ's exceptions do not tell a bad message from a broker in trouble.
                 News::Answer { ticket, refusal } => {
                     let refusal = refusal.map(|it| Answer::Refused(it.to_string()));
-                    port.answer(ticket, refusal.unwrap_or(Answer::Confirmed))?;
+                    link.answer(ticket, refusal.unwrap_or(Answer::Confirmed))?;
                 }
-                News::Dispatch(dispatch) => self.take(dispatch, port)?,
+                News::Dispatch(dispatch) => self.take(dispatch, link)?,
             }
         }
         Ok(())

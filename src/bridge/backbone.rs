@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::outbox::Answer;
-use super::{Carrier, Port, Sealer, unique_name};
+use super::{EnvelopeEncoder, LinkContext, LinkProtocol, unique_name};
 use crate::broker::Delivery;
 use crate::config::LinkSettings;
 use crate::message::envelope::Place;
@@ -20,7 +20,7 @@ use crate::protocol::nats::jetstream::{self, Names, Progress, Request};
 
 const REPLICAS_IN_A_CLUSTER: u8 = 3;
 /// A request that meets an election is never answered. Counted in ticks.
-const PATIENCE: u32 = 6;
+const MAX_SILENT_TICKS: u32 = 6;
 /// One is sent each tick, so that the next is there before this one ends.
 const PULL_LIFETIME: Duration = Duration::from_secs(2);
 /// A few of these stay below what a server buffers before it drops a client for being slow.
@@ -30,14 +30,15 @@ const SETUP: &str = "setup";
 const PULL: &str = "pull";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Step {
+enum SetupStep {
     Greeting,
     FindingStream,
     CreatingStream,
     FindingConsumer,
     /// It is to start again at this place in the stream.
     DeletingConsumer(u64),
-    CreatingConsumer,
+    /// It is to start at this place in the stream.
+    CreatingConsumer(u64),
     /// With the consumer's number for the last delivery.
     Running(u64),
 }
@@ -53,13 +54,16 @@ enum Security {
 pub struct Backbone {
     settings: LinkSettings,
     names: Names,
-    sealer: Sealer,
+    encoder: EnvelopeEncoder,
     inbox: String,
     security: Security,
-    step: Step,
+    step: SetupStep,
     server: Info,
     /// The server's limit on a message, or the stream's if that is lower.
     max_bytes: usize,
+    /// How many messages a pull asks for, and how many have come since one was last used up.
+    batch: u32,
+    in_batch: u32,
     /// The number of the first message that this connection sent.
     first_number: Option<u64>,
     /// Empty between messages, and kept for its capacity.
@@ -74,19 +78,21 @@ pub struct Backbone {
 }
 
 impl Backbone {
-    pub fn new(link: &LinkSettings, sealer: Sealer, uses_tls: bool) -> Self {
+    pub fn new(link: &LinkSettings, encoder: EnvelopeEncoder, uses_tls: bool) -> Self {
         Self {
             settings: link.clone(),
-            names: Names::new(&link.name, &sealer.origin),
-            sealer,
+            names: Names::new(&link.name, &encoder.origin),
+            encoder,
             inbox: format!("_INBOX.{}", unique_name()),
             security: match uses_tls {
                 true => Security::TlsAfterGreeting,
                 false => Security::Plain,
             },
-            step: Step::Greeting,
+            step: SetupStep::Greeting,
             server: Info::default(),
             max_bytes: 0,
+            batch: i32::MAX.cast_unsigned(),
+            in_batch: 0,
             first_number: None,
             id: String::new(),
             unanswered: 0,
@@ -105,7 +111,7 @@ impl Backbone {
             _ => return Err("the server does not offer TLS".into()),
         }
         let login = json!({
-            "name": self.sealer.origin,
+            "name": self.encoder.origin,
             "lang": "restante",
             "version": env!("CARGO_PKG_VERSION"),
             "protocol": 1,
@@ -119,17 +125,21 @@ impl Backbone {
         });
         codec::connect(&login, &self.inbox, out);
         (self.max_bytes, self.server) = (server.max_payload, server);
-        self.step = Step::FindingStream;
+        self.step = SetupStep::FindingStream;
         self.ask(&self.names.find_stream(), SETUP, out);
         Ok(())
     }
 
     /// Takes the setup one step on: stream and consumer are created if they are missing.
-    fn set_up(&mut self, answer: jetstream::Answer, port: &mut Port<'_, '_>) -> Result<(), String> {
+    fn set_up(
+        &mut self,
+        answer: jetstream::Answer,
+        link: &mut LinkContext<'_, '_>,
+    ) -> Result<(), String> {
         let names = &self.names;
         let code = answer.error.as_ref().map(|error| error.err_code);
         let (step, request) = match (self.step, code) {
-            (Step::FindingStream, Some(jetstream::STREAM_NOT_FOUND)) => {
+            (SetupStep::FindingStream, Some(jetstream::STREAM_NOT_FOUND)) => {
                 let usual = self
                     .server
                     .cluster
@@ -137,28 +147,45 @@ impl Backbone {
                     .map_or(1, |_| REPLICAS_IN_A_CLUSTER);
                 let replicas = self.settings.replicas.unwrap_or(usual);
                 let request = names.create_stream(replicas, self.settings.max_age);
-                (Step::CreatingStream, request)
+                (SetupStep::CreatingStream, request)
             }
-            (Step::FindingStream | Step::CreatingStream, None) => {
+            // A leaf node names a cluster even when it is alone.
+            (SetupStep::CreatingStream, Some(jetstream::NOT_CLUSTERED))
+                if self.settings.replicas.is_none() && self.server.cluster.take().is_some() =>
+            {
+                (
+                    SetupStep::CreatingStream,
+                    names.create_stream(1, self.settings.max_age),
+                )
+            }
+            (SetupStep::CreatingConsumer(first), Some(jetstream::TOO_MANY_ACKS_PENDING)) => {
+                (self.step, names.create_consumer(first, 0))
+            }
+            (SetupStep::FindingStream | SetupStep::CreatingStream, None) => {
                 if let Ok(limit @ 1..) = usize::try_from(answer.config.max_msg_size) {
                     self.max_bytes = self.max_bytes.min(limit);
                 }
-                (Step::FindingConsumer, names.find_consumer())
+                (SetupStep::FindingConsumer, names.find_consumer())
             }
-            (Step::FindingConsumer, Some(jetstream::CONSUMER_NOT_FOUND)) => {
-                (Step::CreatingConsumer, names.create_consumer(1))
-            }
-            (Step::FindingConsumer, None) if answer.has_unacknowledged() => {
+            (SetupStep::FindingConsumer, Some(jetstream::CONSUMER_NOT_FOUND)) => (
+                SetupStep::CreatingConsumer(1),
+                names.create_consumer(1, jetstream::MAX_ACK_PENDING),
+            ),
+            (SetupStep::FindingConsumer, None) if answer.has_unacknowledged() => {
                 let first = answer.first_unacknowledged();
-                (Step::DeletingConsumer(first), names.delete_consumer())
+                (SetupStep::DeletingConsumer(first), names.delete_consumer())
             }
-            (Step::DeletingConsumer(first), None) => {
-                (Step::CreatingConsumer, names.create_consumer(first))
-            }
-            (Step::FindingConsumer | Step::CreatingConsumer, None) => {
-                self.step = Step::Running(answer.delivered.consumer_seq);
-                self.pull(port.out());
-                return port.open();
+            (SetupStep::DeletingConsumer(first), None) => (
+                SetupStep::CreatingConsumer(first),
+                names.create_consumer(first, jetstream::MAX_ACK_PENDING),
+            ),
+            (SetupStep::FindingConsumer | SetupStep::CreatingConsumer(_), None) => {
+                if let Ok(limit @ 1..) = u32::try_from(answer.config.max_batch) {
+                    self.batch = limit;
+                }
+                self.step = SetupStep::Running(answer.delivered.consumer_seq);
+                self.pull(link.out());
+                return link.open();
             }
             _ => {
                 let error = answer.error.unwrap_or_default();
@@ -168,7 +195,7 @@ impl Backbone {
             }
         };
         self.step = step;
-        self.ask(&request, SETUP, port.out());
+        self.ask(&request, SETUP, link.out());
         Ok(())
     }
 
@@ -176,31 +203,31 @@ impl Backbone {
         &mut self,
         to: &str,
         answer: &codec::Delivery<'_>,
-        port: &mut Port<'_, '_>,
+        link: &mut LinkContext<'_, '_>,
     ) -> Result<(), String> {
         match (to, answer.status) {
             (_, Some("503")) => Err("JetStream is off, or has no leader for the stream".into()),
             (PULL, Some(status)) if status.starts_with("408") => {
                 self.unanswered = 0;
                 if std::mem::take(&mut self.is_behind) {
-                    self.pull(port.out());
+                    self.pull(link.out());
                 }
                 Ok(())
             }
             (PULL, Some(status)) if status.ends_with("Exceeds MaxBytes") => {
                 (self.unanswered, self.is_behind) = (0, true);
-                self.pull(port.out());
+                self.pull(link.out());
                 Ok(())
             }
             (_, Some(status)) => Err(format!("JetStream says {status}")),
             (SETUP, None) => {
                 self.unanswered = 0;
-                self.set_up(jetstream::Answer::parse(answer.payload)?, port)
+                self.set_up(jetstream::Answer::parse(answer.payload)?, link)
             }
             (ticket, None) => {
                 let ticket = ticket.parse().map_err(|_| "an answer came unasked")?;
                 let answer = jetstream::Answer::parse(answer.payload)?;
-                port.answer(ticket, judge(answer))
+                link.answer(ticket, classify(answer))
             }
         }
     }
@@ -209,17 +236,23 @@ impl Backbone {
     fn take<'a>(
         &mut self,
         delivery: &codec::Delivery<'a>,
-        port: &mut Port<'_, '_>,
+        link: &mut LinkContext<'_, '_>,
     ) -> Result<&'a str, String> {
         let reply_to = delivery.reply_to.unwrap_or_default();
         let progress = Progress::of_first_delivery(reply_to)
-            .filter(|it| Step::Running(it.consumer_seq.wrapping_sub(1)) == self.step)
+            .filter(|it| SetupStep::Running(it.consumer_seq.wrapping_sub(1)) == self.step)
             .ok_or("a delivery was lost or repeated, so the consumer starts again")?;
-        let context = &mut *port.context;
-        (context.broker)
-            .take_from_backbone(port.link, context.connection, delivery.payload, context.now)
+        link.context
+            .client
+            .take_from_backbone(link.id, delivery.payload)
             .map_err(|refusal| format!("cannot take a message: {refusal}"))?;
-        (self.step, self.unanswered) = (Step::Running(progress.consumer_seq), 0);
+        (self.step, self.unanswered) = (SetupStep::Running(progress.consumer_seq), 0);
+        // Nothing announces the end of a pull that has had its number of messages.
+        self.in_batch += 1;
+        if self.in_batch == self.batch {
+            (self.in_batch, self.is_behind) = (0, true);
+            self.pull(link.out());
+        }
         Ok(reply_to)
     }
 
@@ -227,12 +260,12 @@ impl Backbone {
         &mut self,
         input: &mut &'a [u8],
         last_taken: &mut Option<&'a str>,
-        port: &mut Port<'_, '_>,
+        link: &mut LinkContext<'_, '_>,
     ) -> Result<(), String> {
         while let Some(frame) = codec::decode(input)? {
             match frame {
-                Frame::Info(server) if self.step == Step::Greeting => {
-                    self.log_in(server, port.out())?;
+                Frame::Info(server) if self.step == SetupStep::Greeting => {
+                    self.log_in(server, link.out())?;
                     if self.security == Security::TlsNow && !input.is_empty() {
                         return Err("the server went on without TLS".into());
                     }
@@ -240,11 +273,11 @@ impl Backbone {
                 Frame::Message(message) => {
                     let answered = message.subject.strip_prefix(&self.inbox);
                     match answered.and_then(|rest| rest.strip_prefix('.')) {
-                        Some(to) => self.hear_answer(to, &message, port)?,
-                        None => *last_taken = Some(self.take(&message, port)?),
+                        Some(to) => self.hear_answer(to, &message, link)?,
+                        None => *last_taken = Some(self.take(&message, link)?),
                     }
                 }
-                Frame::Ping => port.out().extend(codec::PONG),
+                Frame::Ping => link.out().extend(codec::PONG),
                 Frame::Error(cause) => return Err(format!("the server says: {cause}")),
                 Frame::Info(_) | Frame::Nothing => {}
             }
@@ -254,7 +287,11 @@ impl Backbone {
 
     fn pull(&self, out: &mut Vec<u8>) {
         let max_bytes = PULL_BYTES.max(self.server.max_payload.saturating_mul(2));
-        self.ask(&self.names.pull(PULL_LIFETIME, max_bytes), PULL, out);
+        self.ask(
+            &self.names.pull(PULL_LIFETIME, self.batch, max_bytes),
+            PULL,
+            out,
+        );
     }
 
     fn ask(&self, request: &Request, answer_to: &str, out: &mut Vec<u8>) {
@@ -263,13 +300,12 @@ impl Backbone {
     }
 }
 
-impl Carrier for Backbone {
-    fn receive(&mut self, input: &mut &[u8], port: &mut Port<'_, '_>) -> Result<(), String> {
+impl LinkProtocol for Backbone {
+    fn receive(&mut self, input: &mut &[u8], link: &mut LinkContext<'_, '_>) -> Result<(), String> {
         let mut last_taken = None;
-        let outcome = self.read(input, &mut last_taken, port);
+        let outcome = self.read(input, &mut last_taken, link);
         if let Some(reply_to) = last_taken {
-            codec::publish(reply_to, "", b"+ACK", port.out());
-            port.context.confirm();
+            codec::publish(reply_to, "", b"+ACK", link.out());
         }
         outcome
     }
@@ -283,7 +319,7 @@ impl Carrier for Backbone {
     ) -> Result<(), String> {
         // Members pass over a copy that was stored behind a hole. With all this in its id, such a
         // copy cannot keep a later attempt out for good.
-        let (incarnation, first) = (self.sealer.incarnation, self.first_number);
+        let (incarnation, first) = (self.encoder.incarnation, self.first_number);
         let (first, previous, number) =
             (first.unwrap_or(place.number), place.previous, place.number);
         self.id.clear();
@@ -291,7 +327,7 @@ impl Carrier for Backbone {
             self.id,
             "{incarnation:016x}{first:016x}{previous:016x}{number:016x}"
         );
-        let payload = self.sealer.seal(place, delivery);
+        let payload = self.encoder.encode(place, delivery);
         let size = codec::header_bytes(jetstream::ID_HEADER, &self.id) + payload.len();
         if size > self.max_bytes {
             let limit = self.max_bytes;
@@ -319,24 +355,26 @@ impl Carrier for Backbone {
         self.security = Security::Tls;
     }
 
-    fn tick(&mut self, port: &mut Port<'_, '_>) -> Result<(), String> {
-        self.awaited = match (port.outbox.awaited(), self.awaited) {
+    fn tick(&mut self, link: &mut LinkContext<'_, '_>) -> Result<(), String> {
+        self.awaited = match (link.outbox.awaited(), self.awaited) {
             (oldest @ Some(_), (before, ticks)) if oldest == before => (oldest, ticks + 1),
             (oldest, _) => (oldest, 0),
         };
         self.unanswered += 1;
-        if self.unanswered.max(self.awaited.1) > PATIENCE {
-            return Err(format!("JetStream has not answered for {PATIENCE} seconds"));
+        if self.unanswered.max(self.awaited.1) > MAX_SILENT_TICKS {
+            return Err(format!(
+                "JetStream has not answered for {MAX_SILENT_TICKS} seconds"
+            ));
         }
         let is_receiving_backlog = self.is_behind && self.unanswered == 1;
-        if matches!(self.step, Step::Running(_)) && !is_receiving_backlog {
-            self.pull(port.out());
+        if matches!(self.step, SetupStep::Running(_)) && !is_receiving_backlog {
+            self.pull(link.out());
         }
         Ok(())
     }
 }
 
-fn judge(answer: jetstream::Answer) -> Answer {
+fn classify(answer: jetstream::Answer) -> Answer {
     match answer.error {
         None => Answer::Stored(answer.seq),
         Some(error) if error.err_code == jetstream::MESSAGE_TOO_LARGE => {

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use crate::broker::{ConsumerId, Delivery, LinkId, Span, Tag, Verdict, dead_letters};
+use crate::broker::{AckKind, ConsumerId, Delivery, LinkId, Selection, Tag, dead_letters};
 use crate::message::Address;
 use crate::message::envelope::Place;
 use crate::protocol::Context;
@@ -21,13 +21,13 @@ pub enum Answer {
 }
 
 #[derive(Clone, Copy)]
-struct Held {
+struct Sent {
     consumer: ConsumerId,
     tag: Tag,
 }
 
 struct Flight {
-    held: Held,
+    sent: Sent,
     number: u64,
     answer: Option<Answer>,
 }
@@ -35,13 +35,13 @@ struct Flight {
 #[derive(Default)]
 pub struct Outbox {
     flights: VecDeque<Flight>,
-    /// Of the oldest flight. The broker's window is far below the range of a ticket.
+    /// This is the oldest flight's. The broker's window is far below the range of a ticket.
     first_ticket: u16,
-    /// Of the last message sent, but with the last confirmation.
+    /// It has the number of the last message sent, and that of the last one confirmed.
     place: Place,
     last_position: u64,
     /// Those that could not even be sent, with the reason.
-    misfits: Vec<(Held, String)>,
+    unsendable: Vec<(Sent, String)>,
 }
 
 impl Outbox {
@@ -51,7 +51,7 @@ impl Outbox {
         send: impl FnOnce(u16, Place) -> Result<(), String>,
     ) {
         let (consumer, tag) = (delivery.consumer, delivery.tag);
-        let (held, number) = (Held { consumer, tag }, delivery.stamp.0);
+        let (sent, number) = (Sent { consumer, tag }, delivery.stamp.0);
         let place = Place {
             number,
             previous: self.place.number,
@@ -63,14 +63,14 @@ impl Outbox {
                 self.place = place;
                 let answer = None;
                 self.flights.push_back(Flight {
-                    held,
+                    sent,
                     number,
                     answer,
                 });
             }
-            // To fail a dead letter is to discard it, so it is just held.
+            // A dead letter that fails stays where it is, so it is just left in flight.
             Err(_) if delivery.destination == Address::queue(dead_letters::QUEUE) => {}
-            Err(cause) => self.misfits.push((held, cause)),
+            Err(cause) => self.unsendable.push((sent, cause)),
         }
     }
 
@@ -86,7 +86,7 @@ impl Outbox {
             flight.answer.get_or_insert(answer);
         }
         while let Some(answer) = self.flights.front_mut().and_then(|it| it.answer.take())
-            && let Some(Flight { held, number, .. }) = self.flights.pop_front()
+            && let Some(Flight { sent, number, .. }) = self.flights.pop_front()
         {
             self.first_ticket = self.first_ticket.wrapping_add(1);
             match answer {
@@ -95,12 +95,12 @@ impl Outbox {
                 Answer::Stored(_) => return Err("a message was stored out of order".into()),
                 Answer::Refused(cause) => return Err(format!("a message was refused: {cause}")),
                 Answer::Unfit(cause) => {
-                    held.bury(&cause, link, context)?;
+                    sent.dead_letter(&cause, link, context)?;
                     return Err(format!("a message was dead-lettered: {cause}"));
                 }
             }
-            held.settle(Verdict::Consumed, context)?;
-            context.broker.count_sent(link);
+            sent.settle(AckKind::Consumed, context)?;
+            context.client.count_sent(link);
             self.place.confirmed = number;
         }
         Ok(())
@@ -111,27 +111,36 @@ impl Outbox {
         self.flights.front().map(|flight| flight.number)
     }
 
-    pub fn has_misfits(&self) -> bool {
-        !self.misfits.is_empty()
+    pub fn has_unsendable(&self) -> bool {
+        !self.unsendable.is_empty()
     }
 
-    pub fn bury_misfits(&mut self, link: LinkId, context: &mut Context<'_>) -> Result<(), String> {
-        let mut misfits = self.misfits.drain(..);
-        misfits.try_for_each(|(held, cause)| held.bury(&cause, link, context))
+    pub fn dead_letter_unsendable(
+        &mut self,
+        link: LinkId,
+        context: &mut Context<'_>,
+    ) -> Result<(), String> {
+        let mut unsendable = self.unsendable.drain(..);
+        unsendable.try_for_each(|(sent, cause)| sent.dead_letter(&cause, link, context))
     }
 }
 
-impl Held {
-    fn bury(self, cause: &str, link: LinkId, context: &mut Context<'_>) -> Result<(), String> {
-        let name = &context.broker.links()[link.0].settings;
+impl Sent {
+    fn dead_letter(
+        self,
+        cause: &str,
+        link: LinkId,
+        context: &mut Context<'_>,
+    ) -> Result<(), String> {
+        let name = context.client.link(link).settings();
         let cause = format!("it cannot be forwarded to {name}: {cause}");
-        self.settle(Verdict::Poison { cause: &cause }, context)
+        self.settle(AckKind::Poison { cause: &cause }, context)
     }
 
-    fn settle(self, verdict: Verdict<'_>, context: &mut Context<'_>) -> Result<(), String> {
-        let span = Span::one(self.tag);
-        (context.broker)
-            .acknowledge(self.consumer, span, verdict, None, context.now)
+    fn settle(self, kind: AckKind<'_>, context: &mut Context<'_>) -> Result<(), String> {
+        context
+            .client
+            .acknowledge(self.consumer, Selection::One(self.tag), kind, None)
             .map_err(|refusal| refusal.reason)
     }
 }

@@ -1,7 +1,7 @@
 //! A link to another Restante broker. It only sends: the peer has a link of its own back.
 
 use super::outbox::Answer;
-use super::{Carrier, Port, Sealer, openwire_settings};
+use super::{EnvelopeEncoder, LinkContext, LinkProtocol, openwire_settings};
 use crate::broker::{Delivery, ENVELOPES};
 use crate::config::LinkSettings;
 use crate::message::envelope::Place;
@@ -18,27 +18,27 @@ const FINAL_REFUSALS: [&str; 2] = [
 
 pub struct Peer {
     client: Client,
-    sealer: Sealer,
+    encoder: EnvelopeEncoder,
 }
 
 impl Peer {
-    pub fn open(link: &LinkSettings, sealer: Sealer, out: &mut Vec<u8>) -> Self {
+    pub fn open(link: &LinkSettings, encoder: EnvelopeEncoder, out: &mut Vec<u8>) -> Self {
         let settings = Settings {
             member: Some(link.name.clone()),
             ..openwire_settings(link)
         };
         let client = Client::open(settings, out);
-        Self { client, sealer }
+        Self { client, encoder }
     }
 }
 
-impl Carrier for Peer {
-    fn receive(&mut self, input: &mut &[u8], port: &mut Port<'_, '_>) -> Result<(), String> {
-        while let Some(news) = self.client.next(input, port.out())? {
+impl LinkProtocol for Peer {
+    fn receive(&mut self, input: &mut &[u8], link: &mut LinkContext<'_, '_>) -> Result<(), String> {
+        while let Some(news) = self.client.next(input, link.out())? {
             match news {
-                News::Ready => port.open()?,
+                News::Ready => link.open()?,
                 News::Answer { ticket, refusal } => {
-                    port.answer(ticket, refusal.map_or(Answer::Confirmed, judge))?;
+                    link.answer(ticket, refusal.map_or(Answer::Confirmed, classify))?;
                 }
                 News::Dispatch(_) => return Err("the peer sent a message unasked".into()),
             }
@@ -55,7 +55,7 @@ impl Carrier for Peer {
     ) -> Result<(), String> {
         let wrapper = Message {
             persistent: true,
-            body: Body::plain(BodyKind::Bytes, self.sealer.seal(place, delivery)),
+            body: Body::plain(BodyKind::Bytes, self.encoder.encode(place, delivery)),
             ..Message::default()
         };
         self.client.send(ticket, ENVELOPES, &wrapper, out)
@@ -66,7 +66,7 @@ impl Carrier for Peer {
     }
 }
 
-fn judge(refusal: Exception<'_>) -> Answer {
+fn classify(refusal: Exception<'_>) -> Answer {
     if FINAL_REFUSALS.contains(&&*refusal.class) {
         Answer::Unfit(refusal.message.into_owned())
     } else {

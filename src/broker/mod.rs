@@ -1,13 +1,20 @@
 //! Destinations, subscriptions, dispatch and transactions: what is owed, and what settles it.
 //!
-//! A request changes the state and returns at once; it never sends anything. Deliveries and other
-//! events leave in [`Broker::dispatch`]. The time is always an argument.
+//! A protocol makes its requests through a [`Client`]. A request changes the state and returns at
+//! once; it never sends anything. Deliveries and other events leave in [`Broker::turn`].
+//!
+//! Each kind of state has one owner, which is a type with private fields. A rule that spans several
+//! owners is a function over the `Core` that holds them.
 
+mod authenticator;
+mod client;
 mod connections;
 mod consume;
+mod core;
 mod destinations;
-mod durables;
 mod events;
+mod health;
+mod identity;
 mod limits;
 mod links;
 mod logins;
@@ -15,69 +22,60 @@ pub mod operator;
 mod publish;
 mod refusal;
 mod requests;
+mod shares;
 mod startup;
+mod subscriptions;
 mod transaction;
 mod turn;
 mod upkeep;
 mod warnings;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
-
+pub use client::{Client, ClientState};
 pub use consume::MISSED_PROPERTY;
-pub use events::{Delivery, Event, Outlet};
+pub use events::{Delivery, Event, EventSink};
+pub use health::Problem;
 pub use links::{ENVELOPES, Link, LinkId, LinkState};
 pub use publish::dead_letters;
 pub use refusal::{Refusal, RefusalKind};
 pub use requests::*;
+pub use turn::Network;
 pub use warnings::Warnings;
 
-use crate::auth::Users;
 use crate::config::Config;
-use crate::store::catalog::DurableName;
-use crate::store::{Store, SubscriptionId};
-use crate::time::ClockHistory;
+use crate::store::Store;
 
 pub struct Broker {
-    config: Config,
-    store: Store,
-    users: Users,
+    core: core::Core,
     logins: logins::Logins,
-    connections: connections::Connections,
-    destinations: destinations::Destinations,
-    durables: BTreeMap<DurableName, SubscriptionId>,
-    /// The durables whose topic is a pattern or a composite, and so may cover topics yet to come.
-    open_ended_durables: BTreeSet<SubscriptionId>,
-    /// For the subscriptions that are not owed every message of their topics.
-    filters: BTreeMap<SubscriptionId, Rc<consume::Filter>>,
-    consumers: consume::Consumers,
-    publishing: publish::Publishing,
     transactions: transaction::Transactions,
-    links: links::Links,
-    chores: upkeep::Chores,
-    flushing: turn::Flushing,
-    clock: ClockHistory,
+    maintenance: upkeep::Maintenance,
 }
 
 impl Broker {
     pub fn config(&self) -> &Config {
-        &self.config
+        &self.core.config
     }
 
     pub fn store(&self) -> &Store {
-        &self.store
+        &self.core.store
     }
 
-    /// What an operator should know is wrong: damage, a full disk. Empty when healthy.
-    pub fn problems(&self) -> Vec<String> {
-        let damage = self
-            .store
-            .damage()
-            .iter()
-            .filter(|damage| damage.needs_attention());
-        let full = self.store.is_full().then(|| limits::disk_full().reason);
-        full.into_iter()
-            .chain(damage.map(ToString::to_string))
-            .collect()
+    /// In the order of their ids.
+    pub fn links(&self) -> &[Link] {
+        self.core.links.all()
+    }
+
+    /// Panics if two owners disagree. It reads the whole state, so it is for tests, which call it
+    /// after every turn. `docs/architecture.md` lists the invariants.
+    pub fn check_invariants(&self) {
+        let core = &self.core;
+        core.store.check_invariants();
+        core.destinations.check_invariants(&core.store);
+        core.subscriptions.check_invariants(&core.store);
+        core.consumers.check_invariants(
+            &core.store,
+            &core.connections,
+            self.transactions.acknowledged(),
+        );
     }
 }

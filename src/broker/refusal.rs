@@ -17,6 +17,8 @@ pub enum RefusalKind {
     UnknownTransaction,
     /// The request does not fit the state that its connection, consumer or transaction is in.
     IllegalState,
+    /// The subscription has a consumer, and cannot be shared, reset or deleted meanwhile.
+    InUse,
     /// Anything else that is wrong with the request.
     Invalid,
 }

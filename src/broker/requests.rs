@@ -4,6 +4,9 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use crate::message::Address;
+use crate::store::Stamp;
+use crate::store::catalog::{Conversion, DurableKind};
+use crate::time::{Moment, Now};
 
 /// Chosen by the server, and never reused while it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,7 +22,7 @@ pub struct Tag(pub u64);
 /// Whether a request that was not refused is complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
-pub enum Progress {
+pub enum Completion {
     Done,
     /// [`Event::Finished`](super::Event::Finished) follows. The connection asks nothing until then.
     Pending,
@@ -48,6 +51,14 @@ pub struct ConsumerSpec {
     pub address: Address,
     /// Makes the subscription durable, under this name and the connection's client ID.
     pub durable_name: Option<String>,
+    pub durable_kind: DurableKind,
+    /// The durable's name stands alone, without the connection's client ID.
+    pub is_global: bool,
+    /// A durable that differs is refused instead of reset.
+    pub keeps_definition: bool,
+    /// What the protocol keeps with the durable.
+    pub options: Vec<u8>,
+    pub on_rollback: OnRollback,
     pub selector: Option<String>,
     /// The selector converts text properties to the type they are compared with, as STOMP needs.
     pub converts_text: bool,
@@ -62,17 +73,30 @@ pub struct ConsumerSpec {
     pub retroactive: bool,
     /// On a queue, consumers of a higher priority are served while they have room.
     pub priority: i8,
-    /// A plain topic subscriber this far behind loses its oldest messages.
+    /// A non-durable subscriber this far behind loses its oldest messages.
     pub max_pending: Option<u64>,
     /// Overrides the configured sharing policy.
     pub sharable: Option<bool>,
 }
 
 impl ConsumerSpec {
+    pub fn conversion(&self) -> Conversion {
+        if self.converts_text {
+            Conversion::Always
+        } else {
+            Conversion::Never
+        }
+    }
+
     pub fn new(address: Address, prefetch: u32) -> Self {
         Self {
             address,
             durable_name: None,
+            durable_kind: DurableKind::Unshared,
+            is_global: false,
+            keeps_definition: false,
+            options: Vec::new(),
+            on_rollback: OnRollback::Keep,
             selector: None,
             converts_text: false,
             no_local: false,
@@ -93,50 +117,75 @@ impl ConsumerSpec {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Seen {
     All,
-    Through(Tag),
+    /// The message with this stamp was the last to reach the application.
+    Through(Stamp),
     Nothing,
 }
 
-/// Some of a consumer's unacknowledged deliveries, in dispatch order. Tags that it does not hold
-/// are passed over: after a reconnection a client may still name earlier deliveries.
+/// What becomes of the messages that a transaction had acknowledged, when its client rolls it back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Span {
-    /// `None` starts at the oldest.
-    pub first: Option<Tag>,
-    pub last: Tag,
+pub enum OnRollback {
+    /// They stay at their consumer under the same tags, since the client redelivers them itself.
+    Keep,
+    /// They go back to their subscription, and count as delivered.
+    Redeliver,
 }
 
-impl Span {
-    pub fn one(tag: Tag) -> Self {
-        Self {
-            first: Some(tag),
-            last: tag,
-        }
-    }
-
-    pub fn through(last: Tag) -> Self {
-        Self { first: None, last }
-    }
+/// Some of a consumer's unacknowledged deliveries. Those that it does not hold are passed over,
+/// since after a reconnection a client may still name earlier ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Selection {
+    One(Tag),
+    /// This one, and all that were dispatched before it.
+    Through(Tag),
+    /// The delivery of the message with this stamp.
+    Stamped(Stamp),
+    /// The application got `count` messages, with these first and last. The client may have
+    /// reordered them by priority, so only those that it certainly got are selected.
+    Counted {
+        first: Option<Stamp>,
+        last: Stamp,
+        count: usize,
+        /// The client is known not to reorder them.
+        is_in_order: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict<'a> {
+pub enum AckKind<'a> {
     Consumed,
-    /// Reached the application: no longer counts against the prefetch, but is not settled.
+    /// It reached the application, and no longer counts against the prefetch, but is not settled.
     Received,
-    /// Goes to the dead letter queue.
+    /// It goes to the dead letter queue.
     Poison {
         cause: &'a str,
     },
     /// The client's clock found it expired.
     Expired,
+    /// It goes back to its subscription. If it `failed`, that counts as a delivery.
+    Released {
+        failed: bool,
+    },
+    /// It goes back to its subscription, and is not offered to this consumer again.
+    Declined {
+        failed: bool,
+    },
 }
 
-/// How long a pull waits for a message before [`Event::Drained`](super::Event::Drained).
+/// How long a pull waits for messages before [`Event::Drained`](super::Event::Drained).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Patience {
-    Forever,
-    For(Duration),
+pub enum Timeout {
+    Never,
+    After(Duration),
+}
+
+impl Timeout {
+    pub(super) fn deadline(self, now: Now) -> Moment {
+        match self {
+            Self::Never => Moment::NEVER,
+            Self::After(duration) => now.mono.after(duration),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use super::Broker;
-use super::consume::Consumers;
-use super::publish::Publishing;
-use super::upkeep::Chores;
+use super::core::Core;
+use super::logins::Logins;
+use super::subscriptions::{self, durables, set_aside};
+use super::transaction::Transactions;
+use super::upkeep::Maintenance;
+use super::{Broker, destinations, links};
 use crate::auth::Users;
 use crate::config::Config;
-use crate::message::Timestamp;
-use crate::store::catalog::{Destination, Subscription};
+use crate::store::catalog::{Destination, DurableKind, Subscription};
 use crate::store::disk::{Disk, MappedDisk, MemoryDisk};
 use crate::store::state::SeqSet;
 use crate::store::{Change, DestinationId, Extent, Geometry, Seq, Store, SubscriptionId};
-use crate::time::{ClockHistory, Now};
+use crate::time::Now;
 
 /// How much a broker without a data directory holds before it refuses publishers.
 const MEMORY_CAPACITY: u64 = 1 << 30;
@@ -23,140 +24,128 @@ impl Broker {
     /// Locks and recovers the store that `config` names.
     pub fn open(config: &Config, now: Now) -> io::Result<Self> {
         let disk: Box<dyn Disk> = match &config.data {
-            Some(path) => Box::new(MappedDisk::create(path)?),
+            Some(path) => {
+                let mut disk = MappedDisk::create(path)?;
+                disk.flush_in_background();
+                Box::new(disk)
+            }
             None => Box::new(MemoryDisk::new(MEMORY_CAPACITY)),
         };
-        let (location, geometry) = (disk.location(), Geometry::for_capacity(disk.capacity()));
+        let location = disk.location();
+        let geometry = Geometry::for_capacity(disk.capacity());
         let broker = Self::with_store(config, Store::open(disk, geometry)?, now)?;
-        let live = broker.store.state().live();
+        let core = &broker.core;
+        let live = core.store.live();
         log::info!(
             "recovered from {location}: destinations {}, durable subscriptions {}, messages {} ({} bytes), \
              prepared transactions {}, records replayed {}",
-            broker.destinations.count(),
-            broker.durables.len(),
+            core.destinations.count(),
+            core.subscriptions.durable_count(),
             live.messages,
             live.bytes,
             broker.transactions.prepared().count(),
-            broker.store.records_replayed(),
+            core.store.records_replayed(),
         );
         Ok(broker)
     }
 
     pub fn with_store(config: &Config, store: Store, now: Now) -> io::Result<Self> {
-        // Later than anything an earlier run can have used, even if the clock was set back.
-        let epoch = Timestamp(now.wall.max(store.state().counters.last_stamp.time()).0 + 1);
         let mut broker = Self {
-            users: Users::new(&config.users).map_err(io::Error::other)?,
-            config: config.clone(),
-            store,
-            logins: Default::default(),
-            connections: Default::default(),
-            destinations: Default::default(),
-            durables: Default::default(),
-            open_ended_durables: Default::default(),
-            filters: Default::default(),
-            consumers: Consumers::new(epoch),
-            publishing: Publishing::new(epoch),
-            transactions: Default::default(),
-            links: Default::default(),
-            chores: Chores::all_due(now),
-            flushing: Default::default(),
-            clock: ClockHistory::new(now),
+            logins: Logins::new(Users::new(&config.users).map_err(io::Error::other)?),
+            core: Core::new(config.clone(), store, now),
+            transactions: Transactions::default(),
+            maintenance: Maintenance::new(now),
         };
-        broker.restore_catalog(now);
-        broker.restore_links(now);
+        broker.restore_catalog();
+        links::configure(&mut broker.core);
+        durables::warn_of_stranded(&broker.core);
         broker.return_messages_in_flight();
-        broker.store.write_out()?;
+        broker.core.store.write_out()?;
         Ok(broker)
     }
 
-    fn restore_catalog(&mut self, now: Now) {
-        let state = self.store.state();
-        let destinations: Vec<_> = state
-            .destinations
-            .iter()
-            .map(|(id, row)| (*id, row.definition.clone()))
+    fn restore_catalog(&mut self) {
+        let store = &self.core.store;
+        let definitions: Vec<_> = store
+            .destinations_from(DestinationId(0))
+            .map(|(id, it)| (id, it.clone()))
             .collect();
-        let subscriptions: Vec<_> = state.subscriptions.iter().map(|(id, _)| *id).collect();
-        for (id, definition) in &destinations {
-            if let Destination::Named { address, .. } = definition {
-                self.destinations.register(*id, address.clone(), None);
-            }
+        let subscriptions: Vec<_> = store
+            .subscriptions_from(SubscriptionId(0))
+            .map(|(id, _)| id)
+            .collect();
+        for (id, definition) in &definitions {
+            destinations::restore(&mut self.core, *id, definition);
         }
         for id in subscriptions {
-            self.restore_subscription(id, now);
+            self.restore_subscription(id);
         }
-        for (id, definition) in destinations {
+        let core = &mut self.core;
+        for (id, definition) in definitions {
             match definition {
                 Destination::Named { address, .. } if address.kind.is_temporary() => {
-                    self.remove_destination(id)
+                    destinations::remove(core, id)
                 }
-                Destination::Named { .. } => self.apply_policy(id),
-                Destination::Private => self.remove_if_unread(id),
+                Destination::Named { .. } => destinations::apply_policy(core, id),
+                _ if core.store.destination(id).is_none() || core.store.has_subscribers(id) => {}
+                _ => destinations::remove_unnamed(core, id),
             }
         }
     }
 
-    fn restore_subscription(&mut self, id: SubscriptionId, now: Now) {
-        let state = self.store.state();
-        let Some(definition) = state
-            .subscriptions
-            .get(&id)
-            .map(|row| row.definition.clone())
-        else {
+    fn restore_subscription(&mut self, id: SubscriptionId) {
+        let core = &mut self.core;
+        let Some(definition) = core.store.subscription(id).cloned() else {
             return;
         };
-        let home = state.destinations_of(id).next();
-        match (
-            definition,
-            home.and_then(|home| self.destinations.get_mut(home)),
-            home,
-        ) {
-            (Subscription::Durable(durable), ..) => self.restore_durable(id, &durable, now),
-            (Subscription::Queue, Some(queue), _) => queue.queue = Some(id),
-            (Subscription::Retention, Some(topic), _) => topic.retention = Some(id),
-            (Subscription::Schedule, _, Some(home)) => self.restore_schedule(id, home),
-            (Subscription::Transaction(transaction), _, Some(home)) => {
-                self.restore_transaction(id, home, *transaction);
+        let home = core.store.destinations_of(id).next();
+        let named = home.filter(|home| core.destinations.get(*home).is_some());
+        match (definition, home, named) {
+            (Subscription::Durable(durable), ..)
+                if durable.kind != DurableKind::SharedNonDurable =>
+            {
+                durables::restore(core, id, &durable, None)
+            }
+            (Subscription::SetAside(backlog), ..) => set_aside::restore(core, id, &backlog),
+            (Subscription::Queue, _, Some(queue)) => core.destinations.set_queue(queue, id),
+            (Subscription::Retention, _, Some(topic)) => {
+                core.destinations.set_retention(topic, Some(id))
+            }
+            (Subscription::Schedule, ..) => core.schedule.restore(id),
+            (Subscription::Transaction(transaction), Some(home), _) => {
+                self.transactions
+                    .restore(core, home.main_lane().cursor(id), *transaction)
             }
             (Subscription::Forwarder(_), ..) => {}
-            _ => self.remove_subscription(id),
-        }
-    }
-
-    fn remove_if_unread(&mut self, private: DestinationId) {
-        if self
-            .store
-            .state()
-            .subscribers(private, SubscriptionId(0))
-            .next()
-            .is_none()
-        {
-            self.store.delete_destination(private);
+            _ => subscriptions::remove(core, id),
         }
     }
 
     /// Their consumers may have seen them. What a prepared transaction has acknowledged stays out.
     fn return_messages_in_flight(&mut self) {
-        let cursors = self
-            .store
-            .state()
-            .cursors
-            .iter()
-            .filter(|(_, cursor)| !cursor.out.is_empty());
-        let mut in_flight: BTreeMap<_, SeqSet> = cursors
-            .map(|(id, cursor)| (*id, cursor.out.clone()))
-            .collect();
-        for (cursor, extent) in self.transactions.recovered_acks() {
-            in_flight.entry(cursor).or_default().remove(extent.seqs());
+        let store = &mut self.core.store;
+        let mut in_flight = BTreeMap::<_, SeqSet>::new();
+        for (subscription, _) in store.subscriptions_from(SubscriptionId(0)) {
+            for cursor in store
+                .cursors_of(subscription)
+                .filter_map(|id| store.cursor(id))
+            {
+                for seqs in cursor.stretches_in_flight() {
+                    in_flight.entry(cursor.id).or_default().insert(seqs);
+                }
+            }
         }
-        for (cursor, out) in in_flight {
-            for seqs in out.ranges(Seq(0)..Seq::MAX) {
-                self.store.move_cursor(
-                    cursor,
-                    Change::Returned { seen: true },
-                    Extent::new(seqs, 0),
-                );
+        for (cursor, extent) in self.transactions.acknowledged() {
+            let recorded = in_flight.entry(cursor).or_default();
+            // Only a repair can have lost the record of their dispatch.
+            if recorded.count(extent.seqs()) < extent.tally.messages {
+                store.move_cursor(cursor, Change::Dispatched, extent);
+            }
+            recorded.remove(extent.seqs());
+        }
+        for (cursor, seqs) in in_flight {
+            for seqs in seqs.ranges(Seq(0)..Seq::MAX) {
+                store.move_cursor(cursor, Change::Interrupted, Extent::new(seqs, 0));
             }
         }
     }

@@ -1,129 +1,204 @@
-//! The broker's part in one turn of the loop: dispatch, flush, upkeep.
-//!
-//! After an error from any of these the store is unusable, and the server has to stop without
-//! writing to any socket.
+//! One turn of the loop. The server and every test fixture run this same one.
 
 use std::io;
 use std::time::Duration;
 
 use super::connections::Notice;
-use super::{Broker, ConnectionId, Event, Outlet};
+use super::{Broker, ConnectionId, Event, EventSink, Seen, consume, destinations, upkeep};
+use crate::budget::Budget;
 use crate::config::SyncPolicy;
-use crate::store::Revision;
+use crate::store::{Revision, Store};
 use crate::time::{Moment, Now};
 
 /// What nobody waits for is still on the disk within this time.
 const LONGEST_UNFLUSHED: Duration = Duration::from_secs(1);
+const LOGIN_EFFORT: usize = 512;
 
-#[derive(Default)]
-pub struct Flushing {
-    /// Some output is held until the next flush.
-    is_awaited: bool,
+/// The connections that a broker serves: real sockets, or a test's buffers.
+pub trait Network: EventSink {
+    /// Hands the input that has arrived to the sessions, which make their requests.
+    fn read(&mut self, broker: &mut Broker, now: Now);
+
+    /// Writes each connection's output, as far as the first fence that is above `durable`.
+    fn write(&mut self, durable: Revision);
+
+    /// Whether more requests are about to come, which the flush should take along.
+    fn should_delay_flush(&mut self) -> bool {
+        false
+    }
+
+    fn note_flush_start(&mut self) {}
+}
+
+/// Decides what has to wait for a flush, and when one is due.
+pub struct FlushPolicy {
+    sync: SyncPolicy,
+    /// The highest revision that any output waits for.
+    awaited: Revision,
+    /// Since when the store has had changes that no flush covers.
     dirty_since: Option<Moment>,
 }
 
+impl FlushPolicy {
+    pub fn new(sync: SyncPolicy) -> Self {
+        Self {
+            sync,
+            awaited: Revision::default(),
+            dirty_since: None,
+        }
+    }
+
+    /// The fence for output that confirms `revision`. Asking for it brings the flush about.
+    pub fn fence(&mut self, revision: Revision, store: &Store) -> Revision {
+        match self.sync {
+            SyncPolicy::Every(_) if !store.is_out_of_room() => Revision::default(),
+            _ => self.strict_fence(revision),
+        }
+    }
+
+    /// A fence that holds whatever `sync` says.
+    pub fn strict_fence(&mut self, revision: Revision) -> Revision {
+        self.awaited = self.awaited.max(revision);
+        revision
+    }
+
+    fn deadline(&self, store: &Store) -> Moment {
+        if store.is_flushing() || store.is_out_of_room() {
+            return Moment::NEVER;
+        }
+        if self.awaited > store.durable_revision() || store.wants_flush() {
+            return Moment::ORIGIN;
+        }
+        let interval = match self.sync {
+            SyncPolicy::Always => LONGEST_UNFLUSHED,
+            SyncPolicy::Every(interval) => interval.min(LONGEST_UNFLUSHED),
+        };
+        // A tenth of the interval is left for the flush itself.
+        self.dirty_since
+            .map_or(Moment::NEVER, |since| since.after(interval * 9 / 10))
+    }
+}
+
 impl Broker {
-    /// After the turn's reads: sends events and deliveries, up to a budget, and hands the turn's
-    /// records to the operating system. No socket is written before this.
-    pub fn dispatch(&mut self, outlet: &mut dyn Outlet, now: Now) -> io::Result<()> {
-        self.retry_claims(now);
-        self.connections.announce_ended_temporaries();
-        while let Some((connection, notice)) = self.connections.notices.pop_front() {
+    /// After an error the store is unusable, and nothing more may be written to any client.
+    pub fn turn(&mut self, network: &mut dyn Network, now: Now) -> io::Result<()> {
+        self.core.now = now;
+        self.release_output(network)?;
+        network.read(self, now);
+        self.dispatch(network);
+        // No client hears of anything that the death of the process could still take back.
+        self.core.store.write_out()?;
+        network.write(self.core.store.durable_revision());
+
+        if self.core.flush.deadline(&self.core.store) <= now.mono {
+            if network.should_delay_flush() {
+                return Ok(());
+            }
+            network.note_flush_start();
+            self.core.store.start_flush()?;
+            self.core.flush.dirty_since = None;
+            self.release_output(network)?;
+        }
+
+        self.logins
+            .check_passwords(&mut self.core, &mut Budget::of(LOGIN_EFFORT));
+        self.maintenance
+            .step(&mut self.core, &mut self.transactions);
+        self.core.store.upkeep(now.mono)?;
+        let dirty_since = &mut self.core.flush.dirty_since;
+        *dirty_since = self
+            .core
+            .store
+            .is_dirty()
+            .then(|| dirty_since.unwrap_or(now.mono));
+        Ok(())
+    }
+
+    /// When the next turn is due even without input or the end of a flush.
+    pub fn deadline(&self) -> Moment {
+        let core = &self.core;
+        // Where flushes block, nothing announces the end of the one that sealing a segment starts.
+        if core.connections.has_news()
+            || core.store.is_flushing() && core.store.flush_notifier().is_none()
+        {
+            return Moment::ORIGIN;
+        }
+        let always = self
+            .logins
+            .deadline()
+            .min(core.store.deadline())
+            .min(core.flush.deadline(&core.store));
+        if core.store.is_reclaiming() {
+            return always;
+        }
+        always
+            .min(core.consumers.deadline())
+            .min(core.agenda.deadline())
+    }
+
+    /// The fence for an answer that confirms everything done so far.
+    pub fn fence(&mut self) -> Revision {
+        self.core
+            .flush
+            .fence(self.core.store.revision(), &self.core.store)
+    }
+
+    /// The last flush. Whatever is still in flight comes back at the next start.
+    pub fn close(mut self) -> io::Result<()> {
+        let _stays_unlogged = self
+            .core
+            .unstored
+            .log(&mut self.core.store, &mut Budget::unlimited());
+        Ok(self.core.store.close()?)
+    }
+
+    /// Ends the connection's consumers, open transactions and temporary destinations, and frees its
+    /// client ID. It is harmless for an unknown connection, and the id may connect again.
+    pub(super) fn disconnect(&mut self, id: ConnectionId, seen: Seen) {
+        self.logins.abandon(id);
+        let core = &mut self.core;
+        if let Some(connection) = core.connections.remove(id) {
+            self.transactions.abandon(core, id);
+            consume::close_connection(core, id, seen);
+            destinations::remove_temporaries_of(core, id, connection.identity());
+        }
+    }
+
+    /// Writes what has waited for the flush under way, if that has ended.
+    fn release_output(&mut self, network: &mut dyn Network) -> io::Result<()> {
+        let store = &mut self.core.store;
+        if store.is_flushing() {
+            store.poll_flush()?;
+            if !store.is_flushing() {
+                network.write(store.durable_revision());
+            }
+        }
+        Ok(())
+    }
+
+    fn dispatch(&mut self, sink: &mut dyn EventSink) {
+        while let Some((connection, reason)) = self.core.connections.next_evicted() {
+            self.disconnect(connection, Seen::All);
+            self.core
+                .connections
+                .notify(connection, Notice::Evicted(reason));
+        }
+        self.logins.retry_claims(&mut self.core);
+        self.core.connections.announce_ended_temporaries();
+        while let Some((connection, notice)) = self.core.connections.next_notice() {
             let event = match &notice {
                 Notice::Temporary { address, exists } => Event::Temporary {
                     address: address.borrowed(),
                     exists: *exists,
                 },
                 Notice::Evicted(reason) => Event::Evicted(reason),
-                Notice::Finished(outcome) => {
-                    if self.confirm(connection) {
-                        outlet.hold(connection);
-                    }
-                    Event::Finished(outcome.clone())
-                }
+                Notice::Finished(outcome) => Event::Finished(outcome.clone()),
             };
-            outlet.send(connection, event);
+            sink.send(connection, event, Revision::default());
         }
-        self.serve_consumers(outlet, now);
-        self.store.write_out()?;
-        self.note_dirt(now);
-        Ok(())
-    }
-
-    /// Call before confirming anything to a client. If true, its output is held for the flush.
-    #[must_use]
-    pub fn confirm(&mut self, connection: ConnectionId) -> bool {
-        let owed = self
-            .connections
-            .get(connection)
-            .map(|connection| connection.unconfirmed);
-        self.await_flush(owed.unwrap_or(self.connections.unconfirmed_of_departed))
-    }
-
-    /// Whether held output, the passing of time or the amount written calls for a flush in this turn.
-    pub fn wants_flush(&self, now: Now) -> bool {
-        self.flushing.is_awaited
-            || now.mono >= self.flush_deadline()
-            || self.store.is_flush_overdue()
-    }
-
-    /// After it, held output may be written.
-    pub fn flush(&mut self) -> io::Result<()> {
-        self.store.flush()?;
-        self.flushing = Flushing::default();
-        Ok(())
-    }
-
-    /// One bounded slice, last in the turn.
-    pub fn upkeep(&mut self, now: Now) -> io::Result<()> {
-        self.do_chores(now);
-        self.store.upkeep(now.mono)?;
-        self.note_dirt(now);
-        Ok(())
-    }
-
-    /// When the next turn is due even without input: at once if it is not in the future.
-    pub fn deadline(&self) -> Moment {
-        if self.flushing.is_awaited || self.connections.has_news() {
-            return Moment::ORIGIN;
+        upkeep::announce_growth(&mut self.core);
+        if !self.core.store.is_reclaiming() {
+            consume::dispatch(&mut self.core, sink);
         }
-        let deadlines = [
-            self.logins.deadline(),
-            self.consumers.deadline(),
-            self.chores.deadline(),
-            self.store.deadline(),
-        ];
-        deadlines
-            .into_iter()
-            .fold(self.flush_deadline(), Moment::min)
-    }
-
-    /// The last flush, after every connection was disconnected.
-    pub fn close(mut self) -> io::Result<()> {
-        self.log_unstored_counts();
-        Ok(self.store.close()?)
-    }
-
-    /// Whether output that rests on `revision` has to wait for the flush, which then takes place.
-    pub(super) fn await_flush(&mut self, revision: Revision) -> bool {
-        let waits = self.config.sync == SyncPolicy::Always && !self.store.is_durable(revision);
-        self.flushing.is_awaited |= waits;
-        waits
-    }
-
-    fn note_dirt(&mut self, now: Now) {
-        let since = self.flushing.dirty_since.unwrap_or(now.mono);
-        self.flushing.dirty_since = self.store.is_dirty().then_some(since);
-    }
-
-    /// A tenth of the interval is left for the flush itself.
-    fn flush_deadline(&self) -> Moment {
-        let interval = match self.config.sync {
-            SyncPolicy::Always => LONGEST_UNFLUSHED,
-            SyncPolicy::Every(interval) => interval.min(LONGEST_UNFLUSHED),
-        };
-        self.flushing
-            .dirty_since
-            .map_or(Moment::NEVER, |since| since.after(interval * 9 / 10))
     }
 }

@@ -77,6 +77,8 @@ pub struct Client {
     input: Vec<u8>,
     chunk: Vec<u8>,
     output: Vec<u8>,
+    /// The broker understands `keep-definition`, and gives STOMP clients every kind of body.
+    pub is_restante: bool,
 }
 
 impl Client {
@@ -88,6 +90,7 @@ impl Client {
             input: Vec::new(),
             chunk: vec![0; READ_BYTES],
             output: Vec::new(),
+            is_restante: false,
         };
         // The broker reads CONNECT before 1.2 is agreed, so with the escapes of 1.1.
         FrameWriter::new(&mut client.output, Version::V1_1, "CONNECT")
@@ -104,7 +107,14 @@ impl Client {
             .optional("login", endpoint.user.as_deref())
             .optional("passcode", endpoint.password.as_deref())
             .finish(b"");
-        client.wait_for(|frame| frame.command == "CONNECTED")?;
+        let mut is_restante = false;
+        client.wait_for(|frame| {
+            is_restante = frame
+                .header("server")
+                .is_some_and(|name| name.contains("compatible; Restante/"));
+            frame.command == "CONNECTED"
+        })?;
+        client.is_restante = is_restante;
         client.decoder.version = Version::V1_2;
         Ok(client)
     }
@@ -162,7 +172,7 @@ impl Client {
     }
 
     /// Flushes, and passes over every frame but an ERROR until the awaited one.
-    fn wait_for(&mut self, is_awaited: fn(&Frame<'_>) -> bool) -> Result<(), Failure> {
+    fn wait_for(&mut self, mut is_awaited: impl FnMut(&Frame<'_>) -> bool) -> Result<(), Failure> {
         self.flush()?;
         let mut has_come = false;
         while !has_come {

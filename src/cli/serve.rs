@@ -6,6 +6,7 @@ use super::{Command, Explain, Failure, parse_option, parse_value};
 use crate::config::{Config, TlsFiles};
 use crate::reactor::descriptors;
 use crate::server::Server;
+use crate::store::disk::explain_bus_errors;
 
 pub const COMMAND: Command = Command {
     name: "serve",
@@ -69,8 +70,11 @@ fn run(matches: &Matches) -> Result<(), Failure> {
     if let Err(cause) = descriptors::raise_limit() {
         log::warn!("cannot raise the limit on open files: {cause}");
     }
+    if let Some(directory) = &config.data {
+        explain_bus_errors(directory).explain("cannot handle signals")?;
+    }
     let server = Server::with_config(config)?;
-    server.stop_on_signals().explain("cannot handle signals")?;
+    server.handle_signals().explain("cannot handle signals")?;
     Ok(server.run()?)
 }
 

@@ -23,8 +23,8 @@ written out. Runs until it is interrupted, or until --count or --idle ends it.
 
 DESTINATION is a topic's name, which may have wildcards, or /queue/NAME.
 
-With --durable, the broker keeps what is published while you are away. Returning
-with another destination or selector starts that subscription afresh.
+With --durable, the broker keeps what is published while you are away. Returning with
+another destination or selector is refused, unless you give --reset.
 
 Examples:
     restante subscribe 'orders.>' --json
@@ -41,7 +41,8 @@ const MAX_ACK_DELAY: Duration = Duration::from_millis(250);
 const DURABLE_NAME: &str = "activemq.subscriptionName";
 
 /// Each option on the left needs `--durable`, and makes no sense with those on its right.
-const DURABLE_OPTIONS: [(&str, &[&str]); 3] = [
+const DURABLE_OPTIONS: [(&str, &[&str]); 4] = [
+    ("reset", &["delete"]),
     ("client-id", &[]),
     ("register", &["count", "idle", "json"]),
     ("delete", &["count", "idle", "json", "selector", "register"]),
@@ -67,6 +68,11 @@ fn declare_options(options: &mut Options) {
         "register",
         "only create the durable, and take no message",
     );
+    options.optflag(
+        "",
+        "reset",
+        "start the durable afresh if its destination or selector differs",
+    );
     options.optflag("", "delete", "delete the durable and what waits for it");
     client::declare_options(options);
 }
@@ -89,6 +95,11 @@ fn run(matches: &Matches) -> Result<(), Failure> {
     let destination = client::destination_header(matches.free.first())?;
     let mut subscriber = Subscriber::from_options(matches)?;
     let mut client = connect()?;
+    let keeps_definition = durable.is_some() && !matches.opt_present("reset");
+    if keeps_definition && !client.is_restante {
+        let cause = "this broker discards a durable's backlog if its destination or selector differs, and cannot be asked first: check them, and give --reset";
+        return Err(Failure::Failed(cause.into()));
+    }
     client
         .frame("SUBSCRIBE")
         .header("id", "1")
@@ -97,6 +108,7 @@ fn run(matches: &Matches) -> Result<(), Failure> {
         .number("activemq.prefetchSize", subscriber.prefetch())
         .optional(DURABLE_NAME, durable.as_deref())
         .optional("selector", matches.opt_str("selector").as_deref())
+        .optional("keep-definition", keeps_definition.then_some("true"))
         .header("receipt", "subscribed")
         .finish(b"");
     if matches.opt_present("register") {
@@ -171,12 +183,14 @@ impl Subscriber {
         loop {
             client.flush()?;
             let patience = self.idle_time_left().min(self.ack_time_left());
-            client.receive(patience, |frame| self.take(frame))?;
+            let gets_every_body = client.is_restante;
+            let received = client.receive(patience, |frame| self.take(frame, gets_every_body));
             self.printer.flush()?;
             if self.written < self.taken || client.is_inside_frame() {
                 self.idle_since = Some(Instant::now());
             }
             self.written = self.taken;
+            received?;
             if self.written == self.count || self.idle_time_left().is_zero() {
                 return Ok(());
             }
@@ -203,7 +217,7 @@ impl Subscriber {
         waited.map_or(Duration::MAX, |waited| MAX_ACK_DELAY.saturating_sub(waited))
     }
 
-    fn take(&mut self, frame: &Frame<'_>) -> Result<(), Failure> {
+    fn take(&mut self, frame: &Frame<'_>, gets_every_body: bool) -> Result<(), Failure> {
         match frame.command {
             "ERROR" => return Err(client::refused(frame)),
             "RECEIPT" => {
@@ -213,6 +227,7 @@ impl Subscriber {
                 }
             }
             "MESSAGE" if self.taken < self.count => {
+                check_printable(frame, gets_every_body)?;
                 if let Some(missed) = frame.header("RestanteMissed") {
                     let missed = counted(missed, "message");
                     note(&format!(
@@ -237,6 +252,21 @@ impl Subscriber {
             client.frame("ACK").header("id", &ack).finish(b"");
         }
     }
+}
+
+/// ActiveMQ sends a map, a stream or an object as an empty body, and does not say so.
+fn check_printable(message: &Frame<'_>, gets_every_body: bool) -> Result<(), Failure> {
+    let may_be_withheld =
+        !gets_every_body && message.body.is_empty() && message.header("content-length").is_none();
+    let withheld = may_be_withheld
+        .then_some("the broker has sent no body, as it does for a map, a stream or an object");
+    let Some(cause) = message.header("transformation-error").or(withheld) else {
+        return Ok(());
+    };
+    let id = message.header("message-id").unwrap_or_default();
+    Err(Failure::Failed(format!(
+        "cannot print message {id}, which stays unacknowledged: {cause}"
+    )))
 }
 
 fn note(text: &str) {

@@ -137,12 +137,14 @@ const LIMITS: &[Field<Limits>] = &[
     field!(max_destinations, parse: |text| above_zero(parse_count(text)?)),
     field!(max_subscriptions, parse: |text| above_zero(parse_count(text)?)),
     field!(max_consumers, parse: |text| above_zero(parse_count(text)?)),
+    field!(max_non_durable_bytes, parse: parse_memory_size),
 ];
 
 const STORE: &[Field<StoreLimits>] = &[
     field!(max_messages, parse: |text| parse_limit(text, parse_count)),
     field!(max_bytes, parse: |text| parse_limit(text, parse_size)),
     field!(overflow, parse: parse_overflow),
+    field!(keep_set_aside, parse: parse_duration),
 ];
 
 const CLIENT: &[Field<ClientRule>] = &[
@@ -162,6 +164,7 @@ const USER: &[Field<User>] = &[
     field!(publish, list: parse_grant),
     field!(subscribe, list: parse_grant),
     field!(admin, list: parse_grant),
+    field!(monitor, list: parse_grant),
 ];
 
 fn read_tls(entry: Entry) -> Result<TlsFiles, Fault> {

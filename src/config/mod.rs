@@ -179,6 +179,8 @@ pub struct Limits {
     pub max_destinations: usize,
     pub max_subscriptions: usize,
     pub max_consumers: usize,
+    /// For the backlog of one non-durable subscriber, and of one user's temporary destinations.
+    pub max_non_durable_bytes: usize,
 }
 
 impl Limits {
@@ -193,19 +195,33 @@ impl Default for Limits {
             max_connections: 20_000,
             login_timeout: Duration::from_secs(30),
             max_buffered_bytes: 1 << 30,
-            max_destinations: 100_000,
+            max_destinations: 250_000,
             max_subscriptions: 1_000_000,
             max_consumers: 200_000,
+            max_non_durable_bytes: 256 << 20,
         }
     }
 }
 
 /// Limits on all destinations together.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StoreLimits {
     pub max_messages: Option<u64>,
     pub max_bytes: Option<u64>,
     pub overflow: Overflow,
+    /// How long the backlog of a durable that was reset is kept.
+    pub keep_set_aside: Duration,
+}
+
+impl Default for StoreLimits {
+    fn default() -> Self {
+        Self {
+            max_messages: None,
+            max_bytes: None,
+            overflow: Overflow::default(),
+            keep_set_aside: Duration::from_hours(7 * 24),
+        }
+    }
 }
 
 /// Each right is a list of destination patterns. One without a scheme covers topics and queues.
@@ -216,4 +232,5 @@ pub struct User {
     pub publish: Vec<String>,
     pub subscribe: Vec<String>,
     pub admin: Vec<String>,
+    pub monitor: Vec<String>,
 }

@@ -164,6 +164,10 @@ pub fn check_property_applies(key: &str, kind: AddressKind) -> Result<(), String
 }
 
 impl DestinationPolicy {
+    pub fn retains(&self) -> bool {
+        self.retain_for.is_some() || self.retain_bytes.is_some()
+    }
+
     /// The canonical key and value of each property that is not at its default.
     pub fn properties(&self) -> Vec<(String, String)> {
         let changed = PROPERTIES.iter().filter_map(|property| {

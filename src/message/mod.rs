@@ -6,15 +6,18 @@ pub mod encoding;
 pub mod envelope;
 pub mod java;
 mod json;
+mod pattern_index;
 mod stored;
 mod value;
 
 use std::fmt;
+use std::str::FromStr;
 use std::time::{Duration, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
 pub use address::{Address, AddressKind};
+pub use pattern_index::PatternIndex;
 pub use value::{Properties, Value, Values};
 
 pub const DEFAULT_PRIORITY: u8 = 4;
@@ -57,6 +60,33 @@ pub struct MessageId<'a> {
     pub sequence: i64,
     /// An id from another system, shown in place of the fields above.
     pub foreign: Option<&'a str>,
+}
+
+impl<'a> MessageId<'a> {
+    /// Starts the connection part of the ids that the broker makes itself.
+    pub const BROKER_PREFIX: &'static str = "ID:restante-";
+
+    /// For a copy that the broker has made, the id that it reads as, in the fields that it came from.
+    /// This is for clients that ignore `foreign`.
+    pub fn original(self) -> Self {
+        let parse = |text: &'a str| {
+            let mut parts = text.rsplitn(4, ':');
+            let mut number = || parts.next()?.parse().ok();
+            let (sequence, producer, session) = (number()?, number()?, number()?);
+            Some(Self {
+                connection: parts.next()?,
+                session,
+                producer,
+                sequence,
+                foreign: None,
+            })
+        };
+        let is_copy = self.connection.starts_with(Self::BROKER_PREFIX);
+        self.foreign
+            .filter(|_| is_copy)
+            .and_then(parse)
+            .unwrap_or(self)
+    }
 }
 
 impl fmt::Display for MessageId<'_> {
@@ -133,6 +163,9 @@ pub struct Message<'a> {
     pub publisher: u64,
     /// Set by the broker on a message that came from another broker, so that it never goes back.
     pub forwarded_by: Option<&'a str>,
+    /// What the sender's protocol says beyond JMS, for readers of the same protocol. Its first byte
+    /// names that protocol.
+    pub extension: Option<&'a [u8]>,
     pub properties: Properties<'a>,
     pub body: Body<'a>,
 }
@@ -155,6 +188,7 @@ impl Default for Message<'_> {
             bound_for: None,
             publisher: 0,
             forwarded_by: None,
+            extension: None,
             properties: Properties::default(),
             body: Body::default(),
         }
@@ -174,5 +208,22 @@ impl fmt::Display for Xid {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [global, branch] = [&self.global, &self.branch].map(hex::encode);
         write!(formatter, "{}:{global}:{branch}", self.format)
+    }
+}
+
+impl FromStr for Xid {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let parse = || {
+            let (format, rest) = text.split_once(':')?;
+            let (global, branch) = rest.split_once(':')?;
+            Some(Self {
+                format: format.parse().ok()?,
+                global: hex::decode(global).ok()?,
+                branch: hex::decode(branch).ok()?,
+            })
+        };
+        parse().ok_or(())
     }
 }

@@ -9,6 +9,8 @@ const COMPRESSED: u64 = 1 << 2;
 const EXPIRES: u64 = 1 << 3;
 /// From this bit up, one bit for each optional text and then each optional address.
 const FIRST_OPTIONAL_BIT: usize = 4;
+const HAS_EXTENSION: u64 = 1 << 13;
+const KNOWN_FLAGS: u64 = 2 * HAS_EXTENSION - 1;
 
 /// More than the flags, numbers and length prefixes can take together.
 const FIXED_FIELDS_BOUND: usize = 160;
@@ -45,6 +47,7 @@ impl<'a> Message<'a> {
         let names = self.addresses().map(|to| to.map_or(0, |to| to.name.len()));
         texts.iter().sum::<usize>()
             + names.iter().sum::<usize>()
+            + self.extension.map_or(0, <[u8]>::len)
             + self.properties.0.len()
             + self.body.bytes.map_or(0, <[u8]>::len)
     }
@@ -63,6 +66,7 @@ impl<'a> Message<'a> {
                 | flag(HAS_BODY, self.body.bytes.is_some())
                 | flag(COMPRESSED, self.body.compressed)
                 | flag(EXPIRES, self.expires.is_some())
+                | flag(HAS_EXTENSION, self.extension.is_some())
                 | present << FIRST_OPTIONAL_BIT,
         );
         out.extend([self.body.kind as u8, self.priority]);
@@ -80,6 +84,9 @@ impl<'a> Message<'a> {
             texts.iter().flatten().for_each(|text| out.put_text(text));
             addresses.iter().flatten().for_each(|to| to.encode(out));
         }
+        if let Some(extension) = self.extension {
+            out.put_bytes(extension);
+        }
         out.put_bytes(self.properties.0);
         out.extend_from_slice(self.body.bytes.unwrap_or_default());
     }
@@ -87,6 +94,9 @@ impl<'a> Message<'a> {
     pub fn decode(bytes: &'a [u8]) -> Result<Self, Malformed> {
         let reader = &mut Reader::new(bytes);
         let flags = reader.number()?;
+        if flags > KNOWN_FLAGS {
+            return Err(Malformed("flags: one is unknown"));
+        }
         let [kind, priority] = reader.array()?;
         let kind = *BODY_KINDS
             .get(usize::from(kind))
@@ -131,6 +141,9 @@ impl<'a> Message<'a> {
             bound_for,
             publisher,
             forwarded_by,
+            extension: (flags & HAS_EXTENSION != 0)
+                .then(|| reader.bytes())
+                .transpose()?,
             properties: Properties(reader.bytes()?),
             body: Body {
                 kind,
@@ -204,6 +217,7 @@ mod tests {
             bound_for: Some(Address::topic("next")),
             publisher: u64::MAX,
             forwarded_by: Some("peer"),
+            extension: Some(b"own"),
             properties: Properties(&[1, b'k', 0]),
             body: Body::plain(BodyKind::Text, b"hello"),
         }
@@ -217,6 +231,18 @@ mod tests {
             assert_eq!(Message::decode(&bytes), Ok(message));
             assert!(bytes.len() <= message.encoded_len_bound());
         }
+    }
+
+    #[test]
+    fn an_unknown_flag_is_refused() {
+        let (mut known, mut unknown) = (Vec::new(), Vec::new());
+        Message::default().encode(&mut known);
+        unknown.put_number(KNOWN_FLAGS + 1);
+        unknown.extend(&known[1..]);
+        assert_eq!(
+            Message::decode(&unknown),
+            Err(Malformed("flags: one is unknown"))
+        );
     }
 
     #[test]

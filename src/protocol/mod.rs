@@ -1,42 +1,30 @@
 //! Wire protocols: bytes to broker requests, and broker events to bytes. No sockets, no files.
+//!
+//! A protocol is a [`Session`], which only translates. The [`Driver`] does all the rest.
 
+mod driver;
 pub mod http;
+mod loopback;
 pub mod nats;
 pub mod openwire;
-mod share;
+mod output;
 pub mod stomp;
 
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use crate::broker::{Broker, ConnectionId, Event};
-use crate::time::Now;
+pub use driver::{Driver, Flow};
+pub use loopback::Loopback;
+pub use output::Output;
+
+use crate::broker::{Client, Event, Refusal, Seen};
+use crate::time::Moment;
 
 /// What a session is given for one call.
 pub struct Context<'a> {
-    pub broker: &'a mut Broker,
+    pub client: Client<'a>,
     pub output: &'a mut Output,
-    pub connection: ConnectionId,
     pub peer: SocketAddr,
-    pub now: Now,
-}
-
-impl Context<'_> {
-    /// Call with every confirmation written, so that none gets ahead of the disk.
-    pub fn confirm(&mut self) {
-        self.output.held |= self.broker.confirm(self.connection);
-    }
-}
-
-/// A session's side of its socket.
-#[derive(Debug, Default)]
-pub struct Output {
-    /// Sessions only append.
-    pub bytes: Vec<u8>,
-    /// The bytes wait for the flush of this turn.
-    pub held: bool,
-    /// The socket is closed once the bytes are written, and nothing more is read.
-    pub closing: bool,
 }
 
 /// What a session has agreed with its client about silence. The server keeps the timers.
@@ -49,18 +37,37 @@ pub struct KeepAlive {
     pub drop_after: Option<Duration>,
 }
 
-/// One connection's conversation. When its socket ends, the server disconnects it from the broker.
-pub trait Session {
-    /// Handles the whole frames at the start of `input`, and returns how many bytes they took.
-    /// The rest is offered again, with more behind it.
-    fn receive(&mut self, input: &[u8], context: &mut Context<'_>) -> usize;
+/// What a session has made of the start of its input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Consumed(usize),
+    /// The same input is offered again, with more behind it.
+    NeedMore,
+}
 
-    /// Called while the broker dispatches, so it cannot call the broker back.
-    fn handle(&mut self, event: Event<'_>, output: &mut Output);
+/// One connection's translation. Whatever it writes waits until the requests that it has made are
+/// durable, so it can answer each at once.
+pub trait Session: Send {
+    /// Handles one frame. For a malformed one it writes its last words, and closes the output.
+    fn step(&mut self, input: &[u8], context: &mut Context<'_>) -> Step;
 
-    /// True while a request is pending in the broker. The server then reads nothing, and calls
-    /// `receive`, with or without input, after `Event::Finished`.
-    fn is_waiting(&self) -> bool;
+    /// The request that was [`Completion::Pending`](crate::broker::Completion::Pending) has finished.
+    fn on_finished(&mut self, outcome: Result<(), Refusal>, context: &mut Context<'_>);
+
+    /// This is called while the broker dispatches, so it cannot call the broker back.
+    fn on_event(&mut self, event: Event<'_>, output: &mut Output);
+
+    /// When [`Self::on_timeout`] is due.
+    fn deadline(&self) -> Moment {
+        Moment::NEVER
+    }
+
+    fn on_timeout(&mut self, _context: &mut Context<'_>) {}
+
+    /// The socket has ended, while the broker goes on. Returns what the application may have seen.
+    fn on_close(&mut self, _context: &mut Context<'_>) -> Seen {
+        Seen::All
+    }
 
     /// Until it is, the connection runs against the time limit for logging in.
     fn is_logged_in(&self) -> bool;

@@ -7,7 +7,7 @@ use mio::event::Event;
 
 use super::memory::{Holding, Memory};
 use super::transport::{Source, Transport};
-use super::{Intake, Link, SocketId};
+use super::{Controls, Intake, SocketId};
 
 /// A peer that leaves this many bytes of answers unread is not read until it catches up.
 /// Deliveries do not count, so that a consumer with a full buffer still gets its acks read.
@@ -16,15 +16,15 @@ const MAX_UNREAD_ANSWERS: usize = 1 << 20;
 pub(super) struct Connection<T> {
     pub id: SocketId,
     pub transport: Transport,
-    pub phase: Phase<T>,
-    pub link: Link,
+    pub phase: SocketPhase<T>,
+    pub controls: Controls,
     pub inbound: Inbound,
     pub outbound: Outbound,
     /// Its entry among the reactor's timers.
     pub timer: Option<Instant>,
 }
 
-pub(super) enum Phase<T> {
+pub(super) enum SocketPhase<T> {
     Open(T),
     /// The last bytes are going out. Input is discarded from here on.
     Closing,
@@ -39,14 +39,14 @@ pub(super) struct Inbound {
     pub retained: Vec<u8>,
     /// There was a pause since the last offer, so `retained` may hold whole frames.
     pub needs_offer: bool,
-    pub place: Place,
+    pub place: Queueing,
     pub last_heard: Instant,
     pub holding: Holding,
 }
 
 /// Where a connection waits for its next visit.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Place {
+pub(super) enum Queueing {
     Nowhere,
     Queue,
     MemoryQueue,
@@ -58,7 +58,9 @@ pub(super) struct Outbound {
     pub written: usize,
     pub unread_answers: usize,
     pub is_queued: bool,
-    pub room: Room,
+    /// It is among the reactor's fenced connections.
+    pub awaits_flush: bool,
+    pub room: RoomNotice,
     pub last_spoke: Instant,
     pub holding: Holding,
 }
@@ -74,24 +76,30 @@ pub(super) enum Sink {
 
 /// What the owner knows about the room in the output buffer.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Room {
+pub(super) enum RoomNotice {
     Known,
     Denied,
     ToAnnounce,
 }
 
 impl<T> Connection<T> {
-    pub fn new(id: SocketId, transport: Transport, state: T, link: Link, now: Instant) -> Self {
+    pub fn new(
+        id: SocketId,
+        transport: Transport,
+        state: T,
+        controls: Controls,
+        now: Instant,
+    ) -> Self {
         Self {
             id,
             transport,
-            phase: Phase::Open(state),
-            link,
+            phase: SocketPhase::Open(state),
+            controls,
             inbound: Inbound {
                 source: Source::Drained,
                 retained: Vec::new(),
                 needs_offer: false,
-                place: Place::Nowhere,
+                place: Queueing::Nowhere,
                 last_heard: now,
                 holding: Holding::new(now),
             },
@@ -100,7 +108,8 @@ impl<T> Connection<T> {
                 written: 0,
                 unread_answers: 0,
                 is_queued: false,
-                room: Room::Known,
+                awaits_flush: false,
+                room: RoomNotice::Known,
                 last_spoke: now,
                 holding: Holding::new(now),
             },
@@ -127,22 +136,22 @@ impl<T> Connection<T> {
     pub fn answer<R>(
         &mut self,
         memory: &mut Memory,
-        call: impl FnOnce(&mut T, &mut Link) -> R,
+        call: impl FnOnce(&mut T, &mut Controls) -> R,
     ) -> Option<R> {
-        let Phase::Open(state) = &mut self.phase else {
+        let SocketPhase::Open(state) = &mut self.phase else {
             return None;
         };
-        memory.lend_buffer(&mut self.link.output.bytes);
-        let before = self.link.output.bytes.len();
-        let result = call(state, &mut self.link);
-        self.outbound.unread_answers += self.link.output.bytes.len() - before;
-        self.inbound.needs_offer |= self.is_paused() || self.link.intake == Intake::Busy;
+        memory.lend_buffer(&mut self.controls.output.bytes);
+        let before = self.controls.output.bytes.len();
+        let result = call(state, &mut self.controls);
+        self.outbound.unread_answers += self.controls.output.bytes.len() - before;
+        self.inbound.needs_offer |= self.is_paused() || self.controls.intake == Intake::Busy;
         Some(result)
     }
 
     pub fn enqueue(&mut self, visits: &mut VecDeque<SocketId>, writes: &mut VecDeque<SocketId>) {
-        if self.inbound.place == Place::Nowhere && self.needs_visit() {
-            self.inbound.place = Place::Queue;
+        if self.inbound.place == Queueing::Nowhere && self.needs_visit() {
+            self.inbound.place = Queueing::Queue;
             visits.push_back(self.id);
         }
         if !self.outbound.is_queued && self.needs_write() {
@@ -152,24 +161,25 @@ impl<T> Connection<T> {
     }
 
     pub fn is_open(&self) -> bool {
-        matches!(self.phase, Phase::Open(_))
+        matches!(self.phase, SocketPhase::Open(_))
     }
 
     /// Whether we have stopped reading an open connection, for its owner's sake or its peer's.
     pub fn is_paused(&self) -> bool {
-        self.link.intake == Intake::Paused || self.outbound.unread_answers > MAX_UNREAD_ANSWERS
+        self.controls.intake == Intake::Paused || self.outbound.unread_answers > MAX_UNREAD_ANSWERS
     }
 
     pub fn unsent(&self) -> usize {
-        self.link.output.bytes.len() - self.outbound.written
+        self.controls.output.bytes.len() - self.outbound.written
     }
 
     pub fn has_sendable_output(&self) -> bool {
-        self.unsent() > 0 && !self.transport.is_handshaking()
+        self.controls.output.released().len() > self.outbound.written
+            && !self.transport.is_handshaking()
     }
 
     pub fn discard_output(&mut self) {
-        self.link.output.bytes.clear();
+        self.controls.output.clear();
         self.outbound.written = 0;
         self.outbound.unread_answers = 0;
     }
@@ -177,23 +187,29 @@ impl<T> Connection<T> {
     fn needs_visit(&self) -> bool {
         let source = &self.inbound.source;
         match self.phase {
-            Phase::Open(_) if self.link.output.closing => true,
-            Phase::Open(_) if self.is_paused() => false,
-            Phase::Open(_) => self.inbound.needs_offer || !matches!(source, Source::Drained),
-            Phase::Closing => source.may_have_bytes(),
-            Phase::Lingering => !matches!(source, Source::Drained),
+            SocketPhase::Open(_) if self.controls.output.closing => true,
+            SocketPhase::Open(_) if self.is_paused() => false,
+            SocketPhase::Open(_) => self.inbound.needs_offer || !matches!(source, Source::Drained),
+            SocketPhase::Closing => source.may_have_bytes(),
+            SocketPhase::Lingering => !matches!(source, Source::Drained),
         }
     }
 
     fn needs_write(&self) -> bool {
-        let is_closing = matches!(self.phase, Phase::Closing);
-        self.link.output.held
-            || match self.outbound.sink {
-                Sink::Ready => {
-                    self.has_sendable_output() || self.transport.has_backlog() || is_closing
-                }
-                Sink::Full => false,
-                Sink::Broken => self.unsent() > 0,
+        let is_closing = matches!(self.phase, SocketPhase::Closing);
+        let is_fenced = self.controls.output.is_fenced();
+        match self.outbound.sink {
+            Sink::Ready => {
+                self.has_sendable_output()
+                    || self.transport.has_backlog()
+                    || if is_fenced {
+                        !self.outbound.awaits_flush
+                    } else {
+                        is_closing
+                    }
             }
+            Sink::Full => false,
+            Sink::Broken => self.unsent() > 0,
+        }
     }
 }

@@ -25,14 +25,20 @@ impl SocketId {
 /// The owner's side of the reactor. It is called only from `read` and `end_all`.
 pub trait Handler<T> {
     /// `None` closes the socket at once.
-    fn admit(&mut self, arrival: &Arrival, link: &mut Link) -> Option<T>;
+    fn admit(&mut self, arrival: &Arrival, controls: &mut Controls) -> Option<T>;
 
     /// Returns how many bytes it took. The rest is offered again with more behind it, and also
     /// after any pause, when there may be nothing to offer at all.
-    fn receive(&mut self, id: SocketId, state: &mut T, input: &[u8], link: &mut Link) -> usize;
+    fn receive(
+        &mut self,
+        id: SocketId,
+        state: &mut T,
+        input: &[u8],
+        controls: &mut Controls,
+    ) -> usize;
 
     /// `has_room` had said no for this connection, and is worth asking again.
-    fn resume_output(&mut self, id: SocketId);
+    fn resume_output(&mut self, id: SocketId, state: &mut T);
 
     /// Called exactly once for each connection. What it appends is sent if that is still possible.
     fn end(&mut self, id: SocketId, state: T, ending: Ending, output: &mut Output);
@@ -41,6 +47,7 @@ pub trait Handler<T> {
 /// A socket that a listener has accepted.
 #[derive(Clone, Copy, Debug)]
 pub struct Arrival {
+    pub id: SocketId,
     /// Listeners are numbered from 0, in the order of their creation.
     pub listener: usize,
     pub peer: SocketAddr,
@@ -51,12 +58,14 @@ pub struct Arrival {
 
 /// The owner's controls over one connection.
 #[derive(Debug, Default)]
-pub struct Link {
+pub struct Controls {
     pub output: Output,
     pub intake: Intake,
     pub keep_alive: KeepAlive,
     /// The connection ends as [`Ending::Overdue`] at this time.
     pub deadline: Option<Instant>,
+    /// `receive` is called at this time, with or without input.
+    pub wake_at: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -78,7 +87,7 @@ pub enum Ending {
     Failed(io::Error),
     /// Nothing arrived for [`KeepAlive::drop_after`].
     Silent,
-    /// [`Link::deadline`] passed.
+    /// [`Controls::deadline`] passed.
     Overdue,
     /// It sat on its buffers while memory for buffers was exhausted.
     Stalled,

@@ -11,7 +11,7 @@ use mio::{Interest, Token};
 use rustls::{ClientConnection, ServerConfig, ServerConnection};
 
 use super::transport::{Source, Transport};
-use super::{Arrival, Handler, Link, Reactor, STOP_TOKEN, SocketId, find};
+use super::{Arrival, Controls, FIRST_LISTENER_TOKEN, Handler, Reactor, SocketId, find};
 
 const ACCEPTS_PER_TURN: usize = 32;
 /// Connections that the system may complete before we accept them. It may grant fewer.
@@ -78,7 +78,7 @@ impl<T> Reactor<T> {
         let mut socket = TcpListener::bind(address)?;
         rustix::net::listen(&socket, BACKLOG)?;
         let bound = socket.local_addr()?;
-        let token = Token(STOP_TOKEN + 1 + self.listeners.len());
+        let token = Token(FIRST_LISTENER_TOKEN + self.listeners.len());
         let registry = self.poll.registry();
         registry.register(&mut socket, token, Interest::READABLE)?;
         self.listeners.push(Listener {
@@ -96,11 +96,11 @@ impl<T> Reactor<T> {
         address: SocketAddr,
         tls: Option<ClientConnection>,
         state: T,
-        link: Link,
+        controls: Controls,
     ) -> io::Result<SocketId> {
         let mut transport = Transport::new(TcpStream::connect(address)?, tls.map(Into::into))?;
         self.register(&mut transport)?;
-        Ok(self.insert(transport, state, link))
+        Ok(self.insert(transport, state, controls))
     }
 
     /// Turns an outgoing connection to TLS. What it has not written yet waits for the handshake,
@@ -116,7 +116,7 @@ impl<T> Reactor<T> {
                 connection.inbound.source = Source::Failed(cause);
             }
         }
-        self.settle(id);
+        self.refresh(id);
     }
 
     pub(super) fn accept(&mut self, handler: &mut impl Handler<T>) {
@@ -127,6 +127,7 @@ impl<T> Reactor<T> {
                 };
                 let number = socket.as_raw_fd() as usize;
                 let arrival = Arrival {
+                    id: self.next_id(),
                     listener,
                     peer,
                     descriptors_above: self.descriptor_limit.saturating_sub(number + 1),
@@ -149,9 +150,9 @@ impl<T> Reactor<T> {
         let tls = tls.map_err(io::Error::other)?.map(Into::into);
         let mut transport = Transport::new(socket, tls)?;
         self.register(&mut transport)?;
-        let mut link = Link::default();
-        if let Some(state) = handler.admit(arrival, &mut link) {
-            self.insert(transport, state, link);
+        let mut controls = Controls::default();
+        if let Some(state) = handler.admit(arrival, &mut controls) {
+            self.insert(transport, state, controls);
         }
         Ok(())
     }

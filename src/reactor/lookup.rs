@@ -8,7 +8,7 @@ use std::net::IpAddr;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// How often a look-up is asked for its outcome: soon at first, then less and less.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
@@ -41,9 +41,9 @@ impl Lookup {
     /// At least one address, in the order that the system prefers. `None` until there is an answer.
     pub fn outcome(&mut self) -> io::Result<Option<Vec<IpAddr>>> {
         if self.child.try_wait()?.is_none() {
-            return match self.started.elapsed() < PATIENCE {
+            return match self.started.elapsed() < TIMEOUT {
                 true => Ok(None),
-                false => Err(io::Error::other(format!("no answer within {PATIENCE:?}"))),
+                false => Err(io::Error::other(format!("no answer within {TIMEOUT:?}"))),
             };
         }
         let mut listing = String::new();

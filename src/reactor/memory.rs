@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
-use super::connection::{Connection, Place};
+use super::connection::{Connection, Queueing};
 use super::reading::READ_BUDGET;
 use super::{Ending, Handler, Reactor, SocketId, find};
 
@@ -121,7 +121,7 @@ impl Memory {
         }
         self.input.charge(&mut inbound.holding, retained, now);
 
-        let output = &mut connection.link.output.bytes;
+        let output = &mut connection.controls.output.bytes;
         let holding = &mut connection.outbound.holding;
         self.output.charge(holding, output.len(), now);
         if output.is_empty() {
@@ -147,7 +147,7 @@ impl Memory {
         } else if *self.favoured.get_or_insert(connection.id) == connection.id {
             Some(READ_BUDGET)
         } else {
-            connection.inbound.place = Place::MemoryQueue;
+            connection.inbound.place = Queueing::MemoryQueue;
             self.waiting_to_read.push(connection.id);
             None
         }
@@ -176,9 +176,9 @@ impl<T> Reactor<T> {
         if self.memory.can_wake_readers() {
             for id in std::mem::take(&mut self.memory.waiting_to_read) {
                 if let Some(connection) = find(&mut self.connections, id) {
-                    connection.inbound.place = Place::Nowhere;
+                    connection.inbound.place = Queueing::Nowhere;
                     connection.inbound.holding.restart(self.now);
-                    self.settle(id);
+                    self.refresh(id);
                 }
             }
         }
@@ -214,6 +214,8 @@ impl<T> Connection<T> {
 
     fn stalled_output(&self, now: Instant) -> Option<usize> {
         let stalled = self.outbound.holding.stalled_bytes(now);
-        stalled.filter(|_| !self.outbound.is_queued)
+        stalled.filter(|_| {
+            !self.outbound.is_queued && (self.has_sendable_output() || !self.outbound.awaits_flush)
+        })
     }
 }

@@ -3,9 +3,9 @@
 //! A socket is registered once, edge-triggered. What needs attention stands in a queue, so the
 //! cost of a turn does not depend on how many connections are idle.
 
-mod company;
 mod connection;
 pub mod descriptors;
+mod group_commit;
 mod handler;
 mod listeners;
 pub mod lookup;
@@ -22,28 +22,33 @@ mod writing;
 
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use mio::{Events, Interest, Poll, Token};
 use slab::Slab;
 
-pub use handler::{Arrival, Ending, Handler, Intake, Link, SocketId};
+pub use handler::{Arrival, Controls, Ending, Handler, Intake, SocketId};
 pub use stop::StopHandle;
 
 use crate::config::BusyPoll;
-use crate::protocol::Output;
-use company::Company;
-use connection::{Connection, Phase, Sink};
+use crate::store::Revision;
+use connection::{Connection, Sink, SocketPhase};
+use group_commit::GroupCommit;
 use listeners::Listener;
 use memory::Memory;
+use mio::unix::SourceFd;
 use reading::ReadBuffers;
-use stop::StopSignal;
+use stop::Signal;
 use transport::{Source, Transport};
 use waiting::Waiting;
 
 const EVENTS_PER_POLL: usize = 1024;
-/// A connection's token is its slab key. The listeners' tokens follow this one.
+/// A connection's token is its slab key. The others follow.
 const STOP_TOKEN: usize = SocketId::KEYS;
+const RELOAD_TOKEN: usize = STOP_TOKEN + 1;
+const WAKE_TOKEN: usize = STOP_TOKEN + 2;
+const FIRST_LISTENER_TOKEN: usize = STOP_TOKEN + 3;
 /// How long a closing connection may take to receive its last bytes and hang up.
 const LINGER: Duration = Duration::from_secs(10);
 
@@ -51,7 +56,8 @@ const LINGER: Duration = Duration::from_secs(10);
 pub struct Reactor<T> {
     poll: Poll,
     events: Events,
-    stop: StopSignal,
+    stop: Signal,
+    reload: Signal,
     listeners: Vec<Listener>,
     descriptor_limit: usize,
     connections: Slab<Connection<T>>,
@@ -59,11 +65,12 @@ pub struct Reactor<T> {
     /// Connections with something to read, to offer again, or to end.
     to_visit: VecDeque<SocketId>,
     to_write: VecDeque<SocketId>,
-    /// Connections whose output waits for [`Self::write_held`].
-    held: Vec<SocketId>,
+    /// Connections whose output waits for a later revision than `durable`.
+    fenced: Vec<SocketId>,
+    durable: Revision,
     /// Connections whose owner is yet to hear that they have room again.
-    roomy: Vec<SocketId>,
-    company: Company,
+    writable: Vec<SocketId>,
+    group_commit: GroupCommit,
     waiting: Waiting,
     timers: BTreeSet<(Instant, SocketId)>,
     buffers: ReadBuffers,
@@ -77,7 +84,8 @@ impl<T> Reactor<T> {
     pub fn new(max_buffered_bytes: usize, busy_poll: BusyPoll) -> io::Result<Self> {
         let poll = Poll::new()?;
         Ok(Self {
-            stop: StopSignal::new(poll.registry(), Token(STOP_TOKEN))?,
+            stop: Signal::new(poll.registry(), Token(STOP_TOKEN))?,
+            reload: Signal::new(poll.registry(), Token(RELOAD_TOKEN))?,
             poll,
             events: Events::with_capacity(EVENTS_PER_POLL),
             listeners: Vec::new(),
@@ -86,9 +94,10 @@ impl<T> Reactor<T> {
             connections_made: 0,
             to_visit: VecDeque::new(),
             to_write: VecDeque::new(),
-            held: Vec::new(),
-            roomy: Vec::new(),
-            company: Company::new(),
+            fenced: Vec::new(),
+            durable: Revision::default(),
+            writable: Vec::new(),
+            group_commit: GroupCommit::new(),
             waiting: Waiting::new(busy_poll),
             timers: BTreeSet::new(),
             buffers: ReadBuffers::new(),
@@ -97,9 +106,18 @@ impl<T> Reactor<T> {
         })
     }
 
-    /// Waits until a socket or a timer needs attention, or `patience` has passed.
-    pub fn poll(&mut self, patience: Option<Duration>) -> io::Result<()> {
-        let timeout = self.time_until_due().into_iter().chain(patience).min();
+    /// Ends the poll each time that `descriptor` is signalled. Nothing reads it.
+    pub fn wake_on(&self, descriptor: BorrowedFd<'_>) -> io::Result<()> {
+        self.poll.registry().register(
+            &mut SourceFd(&descriptor.as_raw_fd()),
+            Token(WAKE_TOKEN),
+            Interest::READABLE,
+        )
+    }
+
+    /// Waits until a socket or a timer needs attention, or `timeout` has passed.
+    pub fn poll(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        let timeout = self.time_until_due().into_iter().chain(timeout).min();
         self.now = (self.waiting).wait(&mut self.poll, &mut self.events, timeout)?;
         for event in &self.events {
             let Token(token) = event.token();
@@ -108,7 +126,9 @@ impl<T> Reactor<T> {
                 connection.enqueue(&mut self.to_visit, &mut self.to_write);
             } else if token == STOP_TOKEN {
                 self.stop.note_raised();
-            } else if let Some(index) = token.checked_sub(STOP_TOKEN + 1) {
+            } else if token == RELOAD_TOKEN {
+                self.reload.note_raised();
+            } else if let Some(index) = token.checked_sub(FIRST_LISTENER_TOKEN) {
                 self.listeners[index].note_arrivals();
             }
         }
@@ -127,38 +147,31 @@ impl<T> Reactor<T> {
     }
 
     /// Appends output that [`Self::has_room`] has allowed. Does nothing once the connection ended.
-    pub fn deliver(&mut self, id: SocketId, append: impl FnOnce(&mut T, &mut Output)) {
+    pub fn deliver(&mut self, id: SocketId, append: impl FnOnce(&mut T, &mut Controls)) {
         let Some(connection) = find(&mut self.connections, id) else {
             return;
         };
-        if let Phase::Open(state) = &mut connection.phase {
-            self.memory.lend_buffer(&mut connection.link.output.bytes);
-            append(state, &mut connection.link.output);
+        if let SocketPhase::Open(state) = &mut connection.phase {
+            self.memory
+                .lend_buffer(&mut connection.controls.output.bytes);
+            append(state, &mut connection.controls);
+            connection.inbound.needs_offer |= connection.controls.intake == Intake::Busy;
             self.memory.account(connection, self.now);
             connection.enqueue(&mut self.to_visit, &mut self.to_write);
         }
     }
 
-    /// `None` once the connection ended.
-    pub fn state(&self, id: SocketId) -> Option<&T> {
-        let connection = self.connections.get(id.key()).filter(|it| it.id == id)?;
-        match &connection.phase {
-            Phase::Open(state) => Some(state),
-            Phase::Closing | Phase::Lingering => None,
-        }
-    }
-
     /// Changes a connection between reads. Does nothing once it ended.
-    pub fn update(&mut self, id: SocketId, change: impl FnOnce(&mut T, &mut Link)) {
+    pub fn update(&mut self, id: SocketId, change: impl FnOnce(&mut T, &mut Controls)) {
         if let Some(connection) = find(&mut self.connections, id) {
             connection.answer(&mut self.memory, change);
-            self.settle(id);
+            self.refresh(id);
         }
     }
 
     fn time_until_due(&self) -> Option<Duration> {
         let has_queued = !self.to_visit.is_empty() || !self.to_write.is_empty();
-        if has_queued || self.holds_output() || self.has_room_to_announce() {
+        if has_queued || self.has_room_to_announce() {
             return Some(Duration::ZERO);
         }
         let timer = self.timers.first().map(|&(due, _)| due);
@@ -178,21 +191,22 @@ impl<T> Reactor<T> {
         registry.register(transport.socket_mut(), token, interest)
     }
 
-    fn next_id(&self) -> SocketId {
+    /// The id that the next connection gets.
+    pub fn next_id(&self) -> SocketId {
         SocketId::new(self.connections_made, self.connections.vacant_key())
     }
 
-    fn insert(&mut self, transport: Transport, state: T, link: Link) -> SocketId {
+    fn insert(&mut self, transport: Transport, state: T, controls: Controls) -> SocketId {
         let id = self.next_id();
         self.connections_made += 1;
-        let connection = Connection::new(id, transport, state, link, self.now);
+        let connection = Connection::new(id, transport, state, controls, self.now);
         self.connections.insert(connection);
-        self.settle(id);
+        self.refresh(id);
         id
     }
 
     /// Brings the accounts, the queues and the timer into line with a connection that changed.
-    fn settle(&mut self, id: SocketId) {
+    fn refresh(&mut self, id: SocketId) {
         let connection = &mut self.connections[id.key()];
         self.memory.account(connection, self.now);
         connection.enqueue(&mut self.to_visit, &mut self.to_write);
@@ -204,10 +218,13 @@ impl<T> Reactor<T> {
         let connection = &mut self.connections[id.key()];
         let is_stalled = matches!(ending, Ending::Stalled);
         let has_failed = matches!(ending, Ending::Failed(_));
-        if let Phase::Open(state) = std::mem::replace(&mut connection.phase, Phase::Closing) {
-            handler.end(id, state, ending, &mut connection.link.output);
-            connection.link.keep_alive = Default::default();
-            connection.link.deadline = Some(self.now + LINGER);
+        if let SocketPhase::Open(state) =
+            std::mem::replace(&mut connection.phase, SocketPhase::Closing)
+        {
+            handler.end(id, state, ending, &mut connection.controls.output);
+            connection.controls.keep_alive = Default::default();
+            connection.controls.wake_at = None;
+            connection.controls.deadline = Some(self.now + LINGER);
             connection.inbound.retained = Vec::new();
         }
         if has_failed {
@@ -218,7 +235,7 @@ impl<T> Reactor<T> {
         if is_stalled || connection.outbound.sink == Sink::Broken {
             self.remove(id);
         } else {
-            self.settle(id);
+            self.refresh(id);
         }
     }
 

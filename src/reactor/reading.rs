@@ -1,6 +1,6 @@
 //! Visiting ready connections in turn, each up to a budget.
 
-use super::connection::{Connection, Phase, Place};
+use super::connection::{Connection, Queueing, SocketPhase};
 use super::memory::Memory;
 use super::transport::{Source, TLS_SURPLUS};
 use super::{Ending, Handler, Reactor, SocketId, find};
@@ -42,16 +42,18 @@ impl<T> Reactor<T> {
                 break;
             };
             spent += match self.take_from_queue(id) {
-                Some(Phase::Open(_)) => VISIT_COST + self.visit_open(id, handler),
-                Some(Phase::Closing | Phase::Lingering) => VISIT_COST + self.visit_ended(id),
+                Some(SocketPhase::Open(_)) => VISIT_COST + self.visit_open(id, handler),
+                Some(SocketPhase::Closing | SocketPhase::Lingering) => {
+                    VISIT_COST + self.visit_ended(id)
+                }
                 None => 0,
             };
         }
     }
 
-    pub(super) fn take_from_queue(&mut self, id: SocketId) -> Option<&Phase<T>> {
+    pub(super) fn take_from_queue(&mut self, id: SocketId) -> Option<&SocketPhase<T>> {
         let connection = find(&mut self.connections, id)?;
-        connection.inbound.place = Place::Nowhere;
+        connection.inbound.place = Queueing::Nowhere;
         Some(&connection.phase)
     }
 
@@ -59,7 +61,7 @@ impl<T> Reactor<T> {
     fn visit_open(&mut self, id: SocketId, handler: &mut impl Handler<T>) -> usize {
         let connection = &mut self.connections[id.key()];
         let mut cost = 0;
-        if !connection.link.output.closing && !connection.is_paused() {
+        if !connection.controls.output.closing && !connection.is_paused() {
             connection.inbound.last_heard = self.now;
             if connection.inbound.needs_offer {
                 connection.inbound.needs_offer = false;
@@ -75,7 +77,7 @@ impl<T> Reactor<T> {
         }
         match connection.take_ending() {
             Some(ending) => self.end(id, ending, handler),
-            None => self.settle(id),
+            None => self.refresh(id),
         }
         cost
     }
@@ -86,8 +88,8 @@ impl<T> Reactor<T> {
         let scratch = &mut self.buffers.scratch;
         let cost = connection.transport.discard_input(source, scratch);
         match (&connection.phase, source) {
-            (Phase::Lingering, Source::Finished | Source::Failed(_)) => self.remove(id),
-            _ => self.settle(id),
+            (SocketPhase::Lingering, Source::Finished | Source::Failed(_)) => self.remove(id),
+            _ => self.refresh(id),
         }
         cost
     }
@@ -138,15 +140,15 @@ impl<T> Connection<T> {
 
     fn call(&mut self, input: &[u8], handler: &mut impl Handler<T>, memory: &mut Memory) -> usize {
         let id = self.id;
-        self.answer(memory, |state, link| {
-            handler.receive(id, state, input, link)
+        self.answer(memory, |state, controls| {
+            handler.receive(id, state, input, controls)
         })
         .unwrap_or(0)
     }
 
     /// The end of the input counts only once all before it has been offered.
     fn take_ending(&mut self) -> Option<Ending> {
-        if self.link.output.closing {
+        if self.controls.output.closing {
             return Some(Ending::Closed);
         }
         if self.inbound.needs_offer {

@@ -1,14 +1,15 @@
 //! Stopping: being told to, from another thread or a signal handler, and taking leave of peers.
 
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use mio::{Interest, Registry, Token};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::{Ending, Handler, Reactor};
+use crate::store::Revision;
 
 /// Stops a running broker. It can be cloned, and sent to other threads.
 #[derive(Clone, Debug)]
@@ -23,25 +24,30 @@ impl StopHandle {
 }
 
 /// A socket pair: a byte written to one end wakes the poll at the other.
-pub(super) struct StopSignal {
+pub(super) struct Signal {
     handle: StopHandle,
-    _polled_end: mio::net::UnixStream,
+    polled_end: mio::net::UnixStream,
     is_raised: bool,
 }
 
-impl StopSignal {
+impl Signal {
     pub fn new(registry: &Registry, token: Token) -> io::Result<Self> {
         let (mut polled_end, written_end) = mio::net::UnixStream::pair()?;
         registry.register(&mut polled_end, token, Interest::READABLE)?;
         Ok(Self {
             handle: StopHandle(Arc::new(written_end.into())),
-            _polled_end: polled_end,
+            polled_end,
             is_raised: false,
         })
     }
 
     pub fn note_raised(&mut self) {
         self.is_raised = true;
+        while self
+            .polled_end
+            .read(&mut [0; 64])
+            .is_ok_and(|count| count > 0)
+        {}
     }
 }
 
@@ -50,12 +56,17 @@ impl<T> Reactor<T> {
         self.stop.handle.clone()
     }
 
-    /// Makes SIGINT and SIGTERM act as the stop handle does, for the rest of the process's life.
-    pub fn stop_on_signals(&self) -> io::Result<()> {
+    /// For the rest of the process's life, SIGINT and SIGTERM ask for a stop, and SIGHUP for a reload.
+    pub fn handle_signals(&self) -> io::Result<()> {
+        signal_hook::low_level::pipe::register(SIGHUP, self.reload.handle.0.try_clone()?)?;
         for signal in [SIGINT, SIGTERM] {
             signal_hook::low_level::pipe::register(signal, self.stop.handle.0.try_clone()?)?;
         }
         Ok(())
+    }
+
+    pub fn take_reload_request(&mut self) -> bool {
+        std::mem::take(&mut self.reload.is_raised)
     }
 
     pub fn is_asked_to_stop(&self) -> bool {
@@ -71,13 +82,12 @@ impl<T> Reactor<T> {
         }
     }
 
-    /// After [`Self::end_all`]: writes what is left, held or not, and waits for the peers to hang
-    /// up, for at most `patience`.
-    pub fn drain(mut self, patience: Duration) -> io::Result<()> {
-        let deadline = Instant::now() + patience;
+    /// This is for after [`Self::end_all`] and the last flush. It writes what is left, and waits for the peers to hang
+    /// up, for at most `timeout`.
+    pub fn drain(mut self, timeout: Duration) -> io::Result<()> {
+        let deadline = Instant::now() + timeout;
         loop {
-            self.write();
-            self.write_held();
+            self.write(Revision(u64::MAX));
             match deadline.checked_duration_since(Instant::now()) {
                 Some(left) if !self.connections.is_empty() => self.poll(Some(left))?,
                 _ => return Ok(()),

@@ -6,16 +6,18 @@ use std::thread;
 
 use super::reading::READ_BUDGET;
 use super::*;
-use crate::protocol::KeepAlive;
+use crate::protocol::{KeepAlive, Output};
 
 const MIB: usize = 1 << 20;
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Takes whole lines. `echo`, `hold` and `bye` are answered with themselves; `pause` pauses.
 #[derive(Default)]
 struct Owner {
     keep_alive: KeepAlive,
     time_limit: Option<Duration>,
+    /// Each `hold` makes a new one, and its answer waits for that.
+    revision: Revision,
     lines: Vec<(SocketId, Vec<u8>)>,
     resumed: Vec<SocketId>,
     endings: Vec<(SocketId, Ending)>,
@@ -25,9 +27,9 @@ struct Owner {
 type Scanned = usize;
 
 impl Handler<Scanned> for Owner {
-    fn admit(&mut self, _: &Arrival, link: &mut Link) -> Option<Scanned> {
-        link.keep_alive = self.keep_alive;
-        link.deadline = self.time_limit.map(|limit| Instant::now() + limit);
+    fn admit(&mut self, _: &Arrival, controls: &mut Controls) -> Option<Scanned> {
+        controls.keep_alive = self.keep_alive;
+        controls.deadline = self.time_limit.map(|limit| Instant::now() + limit);
         Some(0)
     }
 
@@ -36,10 +38,10 @@ impl Handler<Scanned> for Owner {
         id: SocketId,
         scanned: &mut Scanned,
         input: &[u8],
-        link: &mut Link,
+        controls: &mut Controls,
     ) -> usize {
         let mut taken = 0;
-        while link.intake == Intake::Open && !link.output.closing {
+        while controls.intake == Intake::Open && !controls.output.closing {
             let rest = &input[taken..];
             if !rest[*scanned..].contains(&b'\n') {
                 *scanned = rest.len();
@@ -48,13 +50,17 @@ impl Handler<Scanned> for Owner {
             let length = std::io::BufRead::skip_until(&mut &rest[..], b'\n').unwrap();
             let line = &rest[..length];
             let says = |word: &str| line.starts_with(word.as_bytes());
+            let start = controls.output.bytes.len();
             if says("echo") || says("hold") || says("bye") {
-                link.output.bytes.extend(line);
+                controls.output.bytes.extend(line);
             }
-            link.output.held |= says("hold");
-            link.output.closing |= says("bye");
+            if says("hold") {
+                self.revision = self.revision.next();
+                controls.output.fence(start, self.revision);
+            }
+            controls.output.closing |= says("bye");
             if says("pause") {
-                link.intake = Intake::Paused;
+                controls.intake = Intake::Paused;
             }
             self.lines.push((id, line.to_vec()));
             (taken, *scanned) = (taken + length, 0);
@@ -62,7 +68,7 @@ impl Handler<Scanned> for Owner {
         taken
     }
 
-    fn resume_output(&mut self, id: SocketId) {
+    fn resume_output(&mut self, id: SocketId, _: &mut Scanned) {
         self.resumed.push(id);
     }
 
@@ -95,8 +101,8 @@ impl Rig {
     fn client(&mut self) -> (TcpStream, SocketId) {
         let id = self.reactor.next_id();
         let socket = TcpStream::connect(self.address).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
-        socket.set_write_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(TIMEOUT)).unwrap();
+        socket.set_write_timeout(Some(TIMEOUT)).unwrap();
         self.turn_until(|rig| rig.reactor.next_id() != id);
         (socket, id)
     }
@@ -110,12 +116,20 @@ impl Rig {
 
     fn turn(&mut self) {
         self.read_after(Duration::ZERO);
-        self.reactor.write();
-        self.reactor.write_held();
+        self.write();
+        self.flush();
+    }
+
+    fn write(&mut self) {
+        self.reactor.write(self.reactor.durable);
+    }
+
+    fn flush(&mut self) {
+        self.reactor.write(self.owner.revision);
     }
 
     fn turn_until(&mut self, mut condition: impl FnMut(&mut Self) -> bool) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !condition(self) {
             assert!(Instant::now() < deadline, "{:?}", self.owner.endings);
             self.turn();
@@ -137,7 +151,7 @@ impl Rig {
 
     /// Without a turn, so that the input stays unread.
     fn wait_for_input(&self, id: SocketId) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while !self.connection(id).transport.has_unread_input() {
             assert!(Instant::now() < deadline);
             thread::yield_now();
@@ -150,8 +164,8 @@ impl Rig {
         self.turn_until(|rig| rig.connection(id).outbound.sink == Sink::Ready);
         self.turn_until(|rig| {
             while rig.reactor.has_room(id) {
-                (rig.reactor).deliver(id, |_, output| {
-                    output.bytes.extend_from_slice(&[b'd'; 1 << 16])
+                (rig.reactor).deliver(id, |_, it| {
+                    it.output.bytes.extend_from_slice(&[b'd'; 1 << 16])
                 });
                 delivered += 1 << 16;
             }
@@ -182,7 +196,7 @@ fn frames_of_any_size_arrive_whole_and_leave_no_memory_behind() {
     assert!(rig.owner.lines.iter().map(|(_, line)| line).eq(&lines));
     let connection = rig.connection(id);
     assert_eq!(connection.inbound.retained.capacity(), 0);
-    assert_eq!(connection.link.output.bytes.capacity(), 0);
+    assert_eq!(connection.controls.output.bytes.capacity(), 0);
     rig.turn_until(|rig| rig.reactor.time_until_due().is_none());
 }
 
@@ -213,16 +227,16 @@ fn a_flood_gets_no_more_than_its_budget_in_a_turn() {
 }
 
 #[test]
-fn held_output_is_written_only_when_released() {
+fn fenced_output_is_written_only_when_released() {
     let mut rig = Rig::new();
     let (mut client, id) = rig.client();
     client.write_all(b"echo\nhold\n").unwrap();
     rig.wait_for_input(id);
     rig.read_after(Duration::ZERO);
-    rig.reactor.write();
-    assert!(rig.reactor.holds_output());
-    assert_eq!(rustix::io::ioctl_fionread(&client), Ok(0));
-    rig.reactor.write_held();
+    rig.write();
+
+    assert_eq!(rustix::io::ioctl_fionread(&client), Ok(5));
+    rig.flush();
     client.read_exact(&mut [0; 10]).unwrap();
 }
 
@@ -232,23 +246,23 @@ fn a_flush_waits_briefly_for_those_who_shared_the_last_and_never_for_a_lone_publ
         client.write_all(b"echo\nhold\n").unwrap();
         rig.wait_for_input(*id);
         rig.read_after(Duration::ZERO);
-        rig.reactor.write();
+        rig.write();
     }
     let mut rig = Rig::new();
     let (mut first, mut second) = (rig.client(), rig.client());
     ask(&mut rig, &mut first);
-    rig.reactor.write_held();
+    rig.flush();
     ask(&mut rig, &mut first);
     let now = Instant::now();
-    assert!(!rig.reactor.expects_company(now));
+    assert!(!rig.reactor.should_delay_flush(now));
 
     ask(&mut rig, &mut second);
-    rig.reactor.write_held();
+    rig.flush();
     ask(&mut rig, &mut first);
-    assert!(rig.reactor.expects_company(now));
-    assert!(!rig.reactor.expects_company(now + company::GRACE));
+    assert!(rig.reactor.should_delay_flush(now));
+    assert!(!rig.reactor.should_delay_flush(now + group_commit::GRACE));
     ask(&mut rig, &mut second);
-    assert!(!rig.reactor.expects_company(now));
+    assert!(!rig.reactor.should_delay_flush(now));
 }
 
 #[test]
@@ -305,10 +319,11 @@ fn what_a_client_sent_before_a_reset_is_still_read() {
     client.write_all(b"last\n").unwrap();
     drop(client);
     rig.turn_until(|rig| {
-        rig.reactor.deliver(id, |_, output| output.bytes.push(b'd'));
+        rig.reactor.deliver(id, |_, it| it.output.bytes.push(b'd'));
         rig.connection(id).outbound.sink == Sink::Broken
     });
-    rig.reactor.update(id, |_, link| link.intake = Intake::Open);
+    rig.reactor
+        .update(id, |_, controls| controls.intake = Intake::Open);
     rig.turn_until(|rig| rig.reactor.connections.is_empty());
     assert_eq!(rig.owner.lines[1].1, b"last\n");
 }
@@ -321,7 +336,7 @@ fn an_idle_connection_gets_beats_and_a_silent_one_is_dropped() {
     let (mut client, id) = rig.client();
     rig.serve(|| client.read_exact(&mut [0; 3]).unwrap());
     let allowed = Some(Duration::from_millis(10));
-    (rig.reactor).update(id, |_, link| link.keep_alive.drop_after = allowed);
+    (rig.reactor).update(id, |_, controls| controls.keep_alive.drop_after = allowed);
     rig.turn_until(|rig| matches!(rig.owner.endings[..], [(_, Ending::Silent)]));
 }
 
@@ -331,13 +346,14 @@ fn a_paused_connection_never_times_out_and_resumes_where_it_stopped() {
     let (mut client, id) = rig.client();
     client.write_all(b"pause\nnext\n").unwrap();
     rig.turn_until(|rig| !rig.owner.lines.is_empty());
-    rig.reactor.update(id, |_, link| {
-        link.keep_alive.drop_after = Some(Duration::from_millis(1));
-        link.deadline = Some(Instant::now());
+    rig.reactor.update(id, |_, controls| {
+        controls.keep_alive.drop_after = Some(Duration::from_millis(1));
+        controls.deadline = Some(Instant::now());
     });
     (0..10).for_each(|_| rig.turn());
     assert_eq!((rig.owner.lines.len(), rig.owner.endings.len()), (1, 0));
-    rig.reactor.update(id, |_, link| link.intake = Intake::Open);
+    rig.reactor
+        .update(id, |_, controls| controls.intake = Intake::Open);
     rig.turn();
     assert_eq!(rig.owner.lines.len(), 2);
 }
@@ -390,7 +406,7 @@ fn a_stalled_reader_gives_way_when_output_memory_is_exhausted() {
     let mut rig = Rig::with_memory(MIB);
     let (_hog, hog_id) = rig.client();
     let (_healthy, healthy_id) = rig.client();
-    (rig.reactor).deliver(hog_id, |_, output| output.bytes.resize(64 * MIB, 0));
+    (rig.reactor).deliver(hog_id, |_, it| it.output.bytes.resize(64 * MIB, 0));
     assert!(!rig.reactor.has_room(healthy_id));
     rig.turn_until(|rig| {
         rig.read_after(Duration::from_secs(6));
@@ -413,9 +429,9 @@ fn an_outgoing_connection_carries_a_large_frame_both_ways_under_tls() {
     let address = (rig.reactor.listen(([127, 0, 0, 1], 0).into(), Some(config))).unwrap();
     let trust = tls::client_config(Some(&certificate)).unwrap();
     let session = rustls::ClientConnection::new(trust, "localhost".try_into().unwrap()).unwrap();
-    let mut link = Link::default();
-    link.output.bytes = line("bye", 5 * MIB);
-    (rig.reactor.connect(address, Some(session), 0, link)).unwrap();
+    let mut controls = Controls::default();
+    controls.output.bytes = line("bye", 5 * MIB);
+    (rig.reactor.connect(address, Some(session), 0, controls)).unwrap();
 
     rig.turn_until(|rig| rig.reactor.connections.is_empty());
     let lines: Vec<_> = rig.owner.lines.iter().map(|(_, line)| line).collect();
@@ -429,7 +445,7 @@ fn a_refused_outgoing_connection_ends_with_the_cause() {
     bind(&deaf, &SocketAddr::from(([127, 0, 0, 1], 0))).unwrap();
     let address = getsockname(&deaf).unwrap().try_into().unwrap();
     let mut rig = Rig::new();
-    (rig.reactor.connect(address, None, 0, Link::default())).unwrap();
+    (rig.reactor.connect(address, None, 0, Controls::default())).unwrap();
     rig.turn_until(|rig| rig.reactor.connections.is_empty());
     let [(_, Ending::Failed(cause))] = &rig.owner.endings[..] else {
         panic!("{:?}", rig.owner.endings);

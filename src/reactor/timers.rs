@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use super::connection::{Connection, Place};
+use super::connection::{Connection, Queueing};
 use super::{Ending, Handler, Intake, Reactor, SocketId};
 
 const TIMERS_PER_TURN: usize = 256;
@@ -18,7 +18,8 @@ const GRACE: Duration = Duration::from_secs(5);
 
 pub(super) fn arm<T>(timers: &mut BTreeSet<(Instant, SocketId)>, connection: &mut Connection<T>) {
     let times = [
-        connection.link.deadline,
+        connection.controls.deadline,
+        connection.controls.wake_at,
         connection.silence_due(),
         connection.beat_due(),
     ];
@@ -48,7 +49,12 @@ impl<T> Reactor<T> {
                 Some(_) => self.remove(id),
                 None => {
                     connection.beat_if_due(self.now);
-                    self.settle(id);
+                    connection.inbound.needs_offer |= connection
+                        .controls
+                        .wake_at
+                        .take_if(|at| *at <= self.now)
+                        .is_some();
+                    self.refresh(id);
                 }
             }
         }
@@ -58,28 +64,28 @@ impl<T> Reactor<T> {
 impl<T> Connection<T> {
     /// Whether it is our doing that nothing has been read lately.
     pub(super) fn is_kept_waiting(&self) -> bool {
-        self.link.intake != Intake::Open
-            || self.inbound.place != Place::Nowhere
+        self.controls.intake != Intake::Open
+            || self.inbound.place != Queueing::Nowhere
             || !self.is_paused() && self.transport.has_unread_input()
     }
 
     fn silence_due(&self) -> Option<Instant> {
-        let allowed = self.link.keep_alive.drop_after?;
+        let allowed = self.controls.keep_alive.drop_after?;
         self.inbound.last_heard.checked_add(allowed)
     }
 
     fn beat_due(&self) -> Option<Instant> {
-        let interval = self.link.keep_alive.send_after?.max(SHORTEST_BEAT);
+        let interval = self.controls.keep_alive.send_after?.max(SHORTEST_BEAT);
         self.outbound.last_spoke.checked_add(interval)
     }
 
     fn check_time_limits(&mut self, now: Instant) -> Option<Ending> {
-        if let Some(deadline) = self.link.deadline.filter(|&deadline| deadline <= now) {
-            let is_owners_move = self.is_open() && self.link.intake != Intake::Open;
+        if let Some(deadline) = self.controls.deadline.filter(|&deadline| deadline <= now) {
+            let is_owners_move = self.is_open() && self.controls.intake != Intake::Open;
             if !is_owners_move && now - deadline < STALL {
                 return Some(Ending::Overdue);
             }
-            self.link.deadline = Some(now + GRACE);
+            self.controls.deadline = Some(now + GRACE);
         }
         if self.silence_due().is_some_and(|due| due <= now) {
             if !self.is_paused() && !self.is_kept_waiting() {
@@ -93,8 +99,10 @@ impl<T> Connection<T> {
     fn beat_if_due(&mut self, now: Instant) {
         if self.beat_due().is_some_and(|due| due <= now) {
             self.outbound.last_spoke = now;
-            if self.unsent() == 0 && !self.link.output.closing {
-                self.link.output.bytes.extend(self.link.keep_alive.beat);
+            if !self.has_sendable_output() && !self.controls.output.closing {
+                self.controls
+                    .output
+                    .append_released(self.controls.keep_alive.beat);
             }
         }
     }

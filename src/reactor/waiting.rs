@@ -10,7 +10,7 @@ use crate::config::BusyPoll;
 
 /// A few times what it costs to fall asleep and be woken.
 const BRIEF: Duration = Duration::from_micros(100);
-/// Of the last sixteen.
+/// The loop stays awake while at most this many of its last sixteen waits were long.
 const MAX_LONG_WAITS: u32 = 2;
 
 pub(super) struct Waiting {

@@ -3,9 +3,10 @@
 use std::io;
 use std::time::Instant;
 
-use super::connection::{Connection, Phase, Room, Sink};
+use super::connection::{Connection, RoomNotice, Sink, SocketPhase};
 use super::transport::Source;
 use super::{Handler, Reactor, SocketId, find};
+use crate::store::Revision;
 
 /// No delivery is added to this much unsent output. It is above the read budget, so that a
 /// subscriber keeps pace with a publisher.
@@ -21,65 +22,55 @@ impl<T> Reactor<T> {
         let Some(connection) = find(&mut self.connections, id) else {
             return false;
         };
-        let is_leaving = connection.link.output.closing || connection.outbound.sink == Sink::Broken;
+        let is_leaving =
+            connection.controls.output.closing || connection.outbound.sink == Sink::Broken;
         if is_leaving || !connection.is_open() {
             return false;
         }
         if connection.unsent() >= HIGH_WATER {
-            connection.outbound.room = Room::Denied;
+            connection.outbound.room = RoomNotice::Denied;
             return false;
         }
         if self.memory.output.is_exhausted() {
-            connection.queue_room(&mut self.roomy);
+            connection.queue_room(&mut self.writable);
             return false;
         }
         true
     }
 
-    /// Keeps all of a connection's output back until [`Self::write_held`].
-    pub fn hold(&mut self, id: SocketId) {
-        if let Some(connection) = find(&mut self.connections, id) {
-            connection.link.output.held = true;
-            connection.enqueue(&mut self.to_visit, &mut self.to_write);
-        }
-    }
-
-    /// Writes all output that is not held.
-    pub fn write(&mut self) {
-        for _ in 0..self.to_write.len() {
-            let Some(id) = self.to_write.pop_front() else {
-                break;
-            };
-            match find(&mut self.connections, id) {
-                Some(connection) if connection.link.output.held => self.held.push(id),
-                _ => self.write_one(id),
+    /// Writes each connection's output, as far as the first fence that is above `durable`.
+    pub fn write(&mut self, durable: Revision) {
+        let has_risen = std::mem::replace(&mut self.durable, durable) < durable;
+        if has_risen {
+            self.expect_publishers_back();
+            for id in self.fenced.drain(..) {
+                if let Some(connection) = find(&mut self.connections, id) {
+                    connection.outbound.awaits_flush = false;
+                    connection.enqueue(&mut self.to_visit, &mut self.to_write);
+                }
             }
         }
-    }
-
-    /// Whether [`Self::write`] has left any output held.
-    pub fn holds_output(&self) -> bool {
-        !self.held.is_empty()
-    }
-
-    /// Releases and writes what [`Self::write`] has left.
-    pub fn write_held(&mut self) {
-        self.note_company();
-        let mut held = std::mem::take(&mut self.held);
-        held.drain(..).for_each(|id| self.write_one(id));
-        self.held = held;
-        self.company.last_news = Instant::now();
+        for _ in 0..self.to_write.len() {
+            if let Some(id) = self.to_write.pop_front() {
+                self.write_one(id);
+            }
+        }
+        if has_risen {
+            self.note_release();
+        }
     }
 
     pub(super) fn has_room_to_announce(&self) -> bool {
-        !self.roomy.is_empty() && !self.memory.output.is_exhausted()
+        !self.writable.is_empty() && !self.memory.output.is_exhausted()
     }
 
     pub(super) fn announce_room(&mut self, handler: &mut impl Handler<T>) {
-        for id in self.roomy.drain(..) {
-            if let Some(connection) = find(&mut self.connections, id).filter(|it| it.is_open()) {
-                connection.outbound.room = Room::Known;
-                handler.resume_output(id);
+        for id in self.writable.drain(..) {
+            if let Some(connection) = find(&mut self.connections, id)
+                && let SocketPhase::Open(state) = &mut connection.phase
+            {
+                connection.outbound.room = RoomNotice::Known;
+                handler.resume_output(id, state);
             }
         }
     }
@@ -89,7 +80,12 @@ impl<T> Reactor<T> {
             return;
         };
         connection.outbound.is_queued = false;
-        connection.link.output.held = false;
+        connection.controls.output.release(self.durable);
+        if connection.controls.output.is_fenced()
+            && !std::mem::replace(&mut connection.outbound.awaits_flush, true)
+        {
+            self.fenced.push(id);
+        }
         if connection.outbound.sink == Sink::Ready && connection.send(self.now).is_err() {
             connection.outbound.sink = Sink::Broken;
         }
@@ -101,24 +97,25 @@ impl<T> Reactor<T> {
             if matches!(connection.inbound.source, Source::Drained) {
                 connection.inbound.source = Source::HungUp;
             }
-        } else if connection.outbound.room == Room::Denied && connection.unsent() <= LOW_WATER {
-            connection.queue_room(&mut self.roomy);
+        } else if connection.outbound.room == RoomNotice::Denied && connection.unsent() <= LOW_WATER
+        {
+            connection.queue_room(&mut self.writable);
         }
-        self.settle(id);
+        self.refresh(id);
     }
 }
 
 impl<T> Connection<T> {
-    fn queue_room(&mut self, roomy: &mut Vec<SocketId>) {
-        if self.outbound.room != Room::ToAnnounce {
-            self.outbound.room = Room::ToAnnounce;
-            roomy.push(self.id);
+    fn queue_room(&mut self, writable: &mut Vec<SocketId>) {
+        if self.outbound.room != RoomNotice::ToAnnounce {
+            self.outbound.room = RoomNotice::ToAnnounce;
+            writable.push(self.id);
         }
     }
 
     fn send(&mut self, now: Instant) -> io::Result<()> {
-        if self.unsent() > 0 || self.transport.has_backlog() {
-            let unsent = &self.link.output.bytes[self.outbound.written..];
+        let unsent = &self.controls.output.released()[self.outbound.written..];
+        if !unsent.is_empty() || self.transport.has_backlog() {
             let offered = &unsent[..unsent.len().min(WRITE_BUDGET)];
             let sent = self.transport.write(offered)?;
             self.advance(sent.bytes, now);
@@ -127,10 +124,13 @@ impl<T> Connection<T> {
                 return Ok(());
             }
         }
-        if matches!(self.phase, Phase::Closing) && !self.has_sendable_output() {
+        if matches!(self.phase, SocketPhase::Closing)
+            && !self.has_sendable_output()
+            && !self.controls.output.is_fenced()
+        {
             self.discard_output();
             if self.transport.finish()? {
-                self.phase = Phase::Lingering;
+                self.phase = SocketPhase::Lingering;
             } else {
                 self.outbound.sink = Sink::Full;
             }
@@ -146,8 +146,10 @@ impl<T> Connection<T> {
         outbound.holding.advance(sent, now);
         // Moving the rest to the front costs no more than sending did, and never takes long.
         if self.unsent() <= self.outbound.written.min(WRITE_BUDGET) {
-            let bytes = &mut self.link.output.bytes;
-            bytes.drain(..std::mem::take(&mut self.outbound.written));
+            self.controls
+                .output
+                .consume(std::mem::take(&mut self.outbound.written));
+            let bytes = &mut self.controls.output.bytes;
             if !bytes.is_empty() {
                 bytes.shrink_to(WRITE_BUDGET);
             }

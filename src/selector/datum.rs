@@ -166,7 +166,7 @@ impl Number {
         }
     }
 
-    fn double(self) -> f64 {
+    pub fn double(self) -> f64 {
         match self {
             Self::Int(value) => value.into(),
             Self::Long(value) => value as f64,

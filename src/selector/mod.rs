@@ -6,6 +6,7 @@
 mod datum;
 mod evaluate;
 mod headers;
+mod index;
 mod lexer;
 mod like;
 mod parser;
@@ -14,6 +15,8 @@ mod tests;
 mod tree;
 
 use std::fmt;
+
+pub use index::SelectorIndex;
 
 use crate::message::{Address, Message};
 
@@ -26,7 +29,8 @@ pub const MAX_SEARCHING_PATTERNS: usize = 256;
 /// How ActiveMQ lets a selector ask for `converts_text` itself.
 const CONVERSION_PREFIX: &str = "convert_string_expressions:";
 
-#[derive(Clone, Debug)]
+/// Selectors that differ only in spacing, letter case of keywords or redundant parentheses are equal.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Selector {
     tree: tree::Tree,
     converts_text: bool,

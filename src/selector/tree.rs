@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::datum::{Comparison, Number, Operator};
 
 /// A run of elements in one of the arrays of a [`Tree`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Span {
     start: u32,
     end: u32,
@@ -34,7 +34,7 @@ impl Span {
 /// An index into [`Tree::nodes`].
 pub type Child = u32;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Node {
     Bool(bool),
     Number(Number),
@@ -63,7 +63,7 @@ pub enum Node {
     Arithmetic(Child, Span),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Tree {
     pub root: Node,
     pub nodes: Box<[Node]>,

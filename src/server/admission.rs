@@ -1,28 +1,29 @@
 //! Who gets a connection: the limits on their number, and the descriptors kept for the store.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use crate::config::Config;
-use crate::reactor::{Arrival, descriptors};
+use crate::reactor::{Arrival, SocketId, descriptors};
 
 /// The store opens up to 128 files, and a few more for a moment.
 const STORE_DESCRIPTORS: usize = 128 + 8;
 /// Clients leave these free as well, so that a full broker still answers operators, and can tell
 /// further clients why it turns them away.
 const OPERATOR_DESCRIPTORS: usize = 16;
-const APOLOGY_DESCRIPTORS: usize = 8;
-const CLIENT_RESERVE: usize = STORE_DESCRIPTORS + OPERATOR_DESCRIPTORS + APOLOGY_DESCRIPTORS;
+const REJECTION_DESCRIPTORS: usize = 8;
+const CLIENT_RESERVE: usize = STORE_DESCRIPTORS + OPERATOR_DESCRIPTORS + REJECTION_DESCRIPTORS;
 const LOWEST_DESCRIPTOR_LIMIT: usize = 256;
 const MAX_OPERATORS: usize = 256;
-const MAX_TURNED_AWAY: usize = 64;
+const MAX_REJECTED: usize = 64;
 
 /// What a connection counts against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Seat {
+pub(super) enum ConnectionClass {
     Client,
     Operator,
     /// A client that is kept only to be told why it cannot stay.
-    TurnedAway,
+    Rejected,
     /// An outgoing connection, which needs no admission.
     Link,
 }
@@ -30,8 +31,12 @@ pub(super) enum Seat {
 pub(super) struct Admission {
     http_listener: usize,
     max_clients: usize,
-    /// Indexed by [`Seat`].
+    /// Indexed by [`ConnectionClass`].
     taken: [usize; 3],
+    /// The HTTP connections that have no request under way, each with whether it has ever made one.
+    idle_operators: BTreeSet<(bool, SocketId)>,
+    /// Those that have been told to close, and still count.
+    closing_operators: BTreeSet<SocketId>,
 }
 
 impl Admission {
@@ -51,27 +56,57 @@ impl Admission {
             http_listener: config.listen.len(),
             max_clients: wanted,
             taken: [0; 3],
+            idle_operators: BTreeSet::new(),
+            closing_operators: BTreeSet::new(),
         })
     }
 
-    pub fn seat(&mut self, arrival: &Arrival) -> Option<Seat> {
-        let choices: &[Seat] = if arrival.listener == self.http_listener {
-            &[Seat::Operator]
+    pub fn admit(&mut self, arrival: &Arrival) -> Option<ConnectionClass> {
+        let choices: &[ConnectionClass] = if arrival.listener == self.http_listener {
+            &[ConnectionClass::Operator]
         } else {
-            &[Seat::Client, Seat::TurnedAway]
+            &[ConnectionClass::Client, ConnectionClass::Rejected]
         };
-        let seat = *choices.iter().find(|&&seat| self.is_free(seat, arrival))?;
-        self.taken[seat as usize] += 1;
-        Some(seat)
+        let class = *choices
+            .iter()
+            .find(|&&class| self.is_free(class, arrival))?;
+        self.taken[class as usize] += 1;
+        if class == ConnectionClass::Operator {
+            self.idle_operators.insert((false, arrival.id));
+        }
+        Some(class)
     }
 
-    pub fn vacate(&mut self, seat: Seat) {
-        self.taken[seat as usize] -= 1;
+    pub fn release(&mut self, id: SocketId, class: ConnectionClass) {
+        self.taken[class as usize] -= 1;
+        self.note_request(id, false);
+        self.closing_operators.remove(&id);
     }
 
-    /// Why a client does not get a seat.
+    pub fn note_request(&mut self, id: SocketId, is_answered: bool) {
+        for has_made_one in [false, true] {
+            self.idle_operators.remove(&(has_made_one, id));
+        }
+        if is_answered {
+            self.idle_operators.insert((true, id));
+        }
+    }
+
+    /// Past the limit, silent HTTP connections give way to new ones, so that probes are answered.
+    pub fn next_idle_to_close(&mut self) -> Option<SocketId> {
+        if self.taken[ConnectionClass::Operator as usize] - self.closing_operators.len()
+            <= MAX_OPERATORS
+        {
+            return None;
+        }
+        let (_, id) = self.idle_operators.pop_first()?;
+        self.closing_operators.insert(id);
+        Some(id)
+    }
+
+    /// Why a client is rejected.
     pub fn shortage(&self) -> String {
-        if self.taken[Seat::Client as usize] >= self.max_clients {
+        if self.taken[ConnectionClass::Client as usize] >= self.max_clients {
             let limit = self.max_clients;
             format!("too many connections: limits.max_connections is {limit}")
         } else {
@@ -79,13 +114,13 @@ impl Admission {
         }
     }
 
-    fn is_free(&self, seat: Seat, arrival: &Arrival) -> bool {
-        let (seats, reserve) = match seat {
-            Seat::Client => (self.max_clients, CLIENT_RESERVE),
-            Seat::TurnedAway => (MAX_TURNED_AWAY, STORE_DESCRIPTORS + OPERATOR_DESCRIPTORS),
-            Seat::Operator => (MAX_OPERATORS, STORE_DESCRIPTORS),
-            Seat::Link => return false,
+    fn is_free(&self, class: ConnectionClass, arrival: &Arrival) -> bool {
+        let (most, reserve) = match class {
+            ConnectionClass::Client => (self.max_clients, CLIENT_RESERVE),
+            ConnectionClass::Rejected => (MAX_REJECTED, STORE_DESCRIPTORS + OPERATOR_DESCRIPTORS),
+            ConnectionClass::Operator => (2 * MAX_OPERATORS, STORE_DESCRIPTORS),
+            ConnectionClass::Link => return false,
         };
-        self.taken[seat as usize] < seats && arrival.descriptors_above >= reserve
+        self.taken[class as usize] < most && arrival.descriptors_above >= reserve
     }
 }

@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, ClientConnection};
 
-use super::admission::Seat;
-use super::conversation::{Conversation, Protocol, follow_session};
+use super::admission::ConnectionClass;
+use super::connection::{ConnectionState, Protocol};
 use crate::bridge::LinkSession;
 use crate::broker::{Broker, ConnectionId, LinkId, LinkState};
 use crate::config::{Config, Endpoint, LinkKind, LinkSettings};
-use crate::protocol::{Context, Session};
+use crate::protocol::{Driver, Output};
 use crate::reactor::lookup::Lookup;
-use crate::reactor::{Ending, Link, Reactor, SocketId, tls};
+use crate::reactor::{Controls, Ending, Reactor, SocketId, tls};
 use crate::time::Now;
 
 /// The pause after a failure. It doubles with each that follows.
@@ -24,16 +24,16 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// For connecting, TLS and the login together.
 const SETUP_LIMIT: Duration = Duration::from_secs(15);
-const TICK: Duration = Duration::from_secs(1);
+
 /// A connection that lasts this long has worked, even if it had nothing to carry.
 const PROBATION: Duration = Duration::from_secs(30);
 const MAX_CAUSE_CHARS: usize = 1024;
 
 pub(super) struct Dialer {
-    lines: Vec<Line>,
+    links: Vec<LinkDialer>,
 }
 
-struct Line {
+struct LinkDialer {
     id: LinkId,
     settings: LinkSettings,
     tls: Option<Arc<ClientConfig>>,
@@ -68,10 +68,10 @@ struct Logged {
 
 impl Dialer {
     pub fn new(config: &Config) -> io::Result<Self> {
-        let lines = config.links().enumerate().map(|(index, settings)| {
+        let links = config.links().enumerate().map(|(index, settings)| {
             let uses_tls = settings.address.iter().any(|endpoint| endpoint.tls);
             let tls = uses_tls.then(|| tls::client_config(settings.ca.as_deref()));
-            Ok(Line {
+            Ok(LinkDialer {
                 id: LinkId(index),
                 settings: settings.clone(),
                 tls: tls.transpose()?,
@@ -83,27 +83,26 @@ impl Dialer {
                 logged: Logged::default(),
             })
         });
-        let lines = lines.collect::<io::Result<_>>()?;
-        Ok(Self { lines })
+        let links = links.collect::<io::Result<_>>()?;
+        Ok(Self { links })
     }
 
     /// How long the loop may sleep.
-    pub fn patience(&self, reactor: &Reactor<Conversation>) -> Option<Duration> {
-        let waits = self
-            .lines
+    pub fn timeout(&self) -> Option<Duration> {
+        let waiting = self
+            .links
             .iter()
-            .map(|line| match line.has_chores(reactor) {
-                true => Duration::ZERO,
-                false => line.due.saturating_duration_since(Instant::now()),
-            });
-        waits.min()
+            .filter(|link| !matches!(link.stage, Stage::Connected { .. }));
+        waiting
+            .map(|link| link.due.saturating_duration_since(Instant::now()))
+            .min()
     }
 
     /// After the turn's reads, and before its writes.
-    pub fn run(&mut self, reactor: &mut Reactor<Conversation>, broker: &mut Broker, now: Now) {
-        for line in &mut self.lines {
-            if let Err(cause) = line.advance(reactor, broker, now) {
-                line.fail(&cause.to_string(), broker, now);
+    pub fn run(&mut self, reactor: &mut Reactor<ConnectionState>, broker: &mut Broker, now: Now) {
+        for link in &mut self.links {
+            if let Err(cause) = link.advance(reactor, broker) {
+                link.fail(&cause.to_string(), broker, now);
             }
         }
     }
@@ -111,13 +110,12 @@ impl Dialer {
     /// A link's connection has ended.
     pub fn hang_up(
         &mut self,
-        socket: SocketId,
+        _socket: SocketId,
         session: LinkSession,
         ending: Ending,
         broker: &mut Broker,
         now: Now,
     ) {
-        broker.close_link(session.link, ConnectionId(socket.0), now);
         let cause = match ending {
             Ending::Stopping => return,
             Ending::Closed | Ending::Left => "the other side closed the connection".to_owned(),
@@ -126,21 +124,20 @@ impl Dialer {
             Ending::Overdue => format!("not connected and logged in within {SETUP_LIMIT:?}"),
             Ending::Stalled => "stalled while limits.max_buffered_bytes was reached".to_owned(),
         };
-        self.lines[session.link.0].fail(&session.failure.unwrap_or(cause), broker, now);
+        self.links[session.link.0].fail(&session.failure.unwrap_or(cause), broker, now);
     }
 }
 
-impl Line {
+impl LinkDialer {
     fn advance(
         &mut self,
-        reactor: &mut Reactor<Conversation>,
-        broker: &mut Broker,
-        now: Now,
+        reactor: &mut Reactor<ConnectionState>,
+        broker: &Broker,
     ) -> io::Result<()> {
         let is_due = self.due <= Instant::now();
         match &mut self.stage {
             &mut Stage::Connected { socket, .. } => {
-                self.attend(socket, is_due, reactor, broker, now);
+                self.attend(socket, reactor, broker);
                 return Ok(());
             }
             _ if !is_due => return Ok(()),
@@ -167,67 +164,57 @@ impl Line {
     fn connect(
         &mut self,
         address: IpAddr,
-        reactor: &mut Reactor<Conversation>,
+        reactor: &mut Reactor<ConnectionState>,
         broker: &Broker,
     ) -> io::Result<()> {
         let (endpoint, since) = (self.endpoint(), Instant::now());
         let peer = SocketAddr::new(address, endpoint.port);
-        let mut link = Link {
+        let mut output = Output::default();
+        let session = LinkSession::new(self.id, broker, endpoint.tls, &mut output);
+        let controls = Controls {
+            output,
             deadline: Some(since + SETUP_LIMIT),
-            ..Link::default()
+            ..Controls::default()
         };
-        let session = LinkSession::new(self.id, broker, endpoint.tls, &mut link.output);
-        let conversation = Conversation {
+        let driver = Box::new(Driver::new(
+            ConnectionId(reactor.next_id().0),
             peer,
-            seat: Seat::Link,
-            protocol: Some(Protocol::Link(Box::new(session))),
+            session,
+        ));
+        let state = ConnectionState {
+            peer,
+            class: ConnectionClass::Link,
+            protocol: Some(Protocol::Link(driver)),
         };
         // NATS greets in the clear first.
         let starts_with_tls = endpoint.tls && self.settings.kind != LinkKind::Backbone;
         let tls = starts_with_tls.then(|| self.tls_session()).transpose()?;
         self.stage = Stage::Connected {
-            socket: reactor.connect(peer, tls, conversation, link)?,
+            socket: reactor.connect(peer, tls, state, controls)?,
             since,
             carried: self.carried(broker),
         };
-        self.due = since + TICK;
+
         Ok(())
     }
 
     fn attend(
         &mut self,
         socket: SocketId,
-        is_due: bool,
-        reactor: &mut Reactor<Conversation>,
-        broker: &mut Broker,
-        now: Now,
+        reactor: &mut Reactor<ConnectionState>,
+        broker: &Broker,
     ) {
-        if !self.logged.is_up && broker.links()[self.id.0].state == LinkState::Up {
-            self.logged.is_up = true;
-            log::info!("the link to {} is up: {}", self.settings, self.endpoint());
-        }
-        if !is_due && !self.has_chores(reactor) {
+        if broker.links()[self.id.0].state() == LinkState::Up {
+            if !std::mem::replace(&mut self.logged.is_up, true) {
+                log::info!("the link to {} is up: {}", self.settings, self.endpoint());
+            }
             return;
         }
         let mut wants_tls = false;
-        reactor.update(socket, |conversation, link| {
-            let Some(Protocol::Link(session)) = &mut conversation.protocol else {
-                return;
-            };
-            let mut context = Context {
-                broker,
-                output: &mut link.output,
-                connection: ConnectionId(socket.0),
-                peer: conversation.peer,
-                now,
-            };
-            session.receive(&[], &mut context);
-            if is_due {
-                session.tick(&mut context);
-                self.due = Instant::now() + TICK;
+        reactor.update(socket, |state, _| {
+            if let Some(Protocol::Link(driver)) = &mut state.protocol {
+                wants_tls = driver.session.take_tls_request();
             }
-            wants_tls = session.take_tls_request();
-            follow_session(session.as_ref(), link);
         });
         if wants_tls {
             reactor.start_tls(socket, self.tls_session());
@@ -258,14 +245,6 @@ impl Line {
         self.pause = LONGEST_PAUSE.min(2 * self.pause);
     }
 
-    fn has_chores(&self, reactor: &Reactor<Conversation>) -> bool {
-        let Stage::Connected { socket, .. } = self.stage else {
-            return false;
-        };
-        let protocol = reactor.state(socket).and_then(|it| it.protocol.as_ref());
-        matches!(protocol, Some(Protocol::Link(session)) if session.has_chores())
-    }
-
     fn tls_session(&self) -> io::Result<ClientConnection> {
         let config = self.tls.clone().ok_or(io::ErrorKind::Unsupported)?;
         let name = ServerName::try_from(self.endpoint().host.clone()).map_err(io::Error::other)?;
@@ -278,7 +257,7 @@ impl Line {
 
     fn carried(&self, broker: &Broker) -> u64 {
         let link = &broker.links()[self.id.0];
-        link.sent + link.received
+        link.sent() + link.received()
     }
 }
 

@@ -1,32 +1,35 @@
 //! Wiring: joins the reactor, the protocols and the broker, and turns the loop.
 
 mod admission;
-mod conversation;
+mod connection;
 mod dialer;
 mod greeting;
-mod switchboard;
+mod handler;
+mod network;
 
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use crate::broker::Broker;
+use crate::admin::AdminService;
+use crate::broker::{Broker, Warnings};
 use crate::config::{Config, Listener};
 use crate::reactor::{Reactor, StopHandle, tls};
 use crate::time::{Moment, SystemClock};
 use admission::Admission;
-use conversation::Conversation;
+use connection::ConnectionState;
 use dialer::Dialer;
-use switchboard::Switchboard;
+use handler::{ConnectionHandler, Services};
+use network::Sockets;
 
 /// How long a stopping broker waits for clients to take their last bytes and hang up.
-const FAREWELL: Duration = Duration::from_millis(500);
+const SHUTDOWN_GRACE: Duration = Duration::from_millis(500);
 
 /// A broker whose ports are bound, ready to [`run`](Self::run) on any thread.
 pub struct Server {
     config: Config,
-    reactor: Reactor<Conversation>,
+    reactor: Reactor<ConnectionState>,
     admission: Admission,
     dialer: Dialer,
     client_addresses: Vec<SocketAddr>,
@@ -70,18 +73,28 @@ impl Server {
     /// client that was not stored.
     pub fn run(self) -> io::Result<()> {
         let clock = SystemClock::start();
-        let broker = Broker::open(&self.config, clock.now())?;
+        let mut broker = Broker::open(&self.config, clock.now())?;
         for address in &self.client_addresses {
             log::info!("listening for clients on {address}");
         }
         log::info!("listening for HTTP on {}", self.http_address);
         log::info!("ready");
-        let mut reactor = self.reactor;
-        let mut board = Switchboard::new(broker, self.config, self.admission, self.dialer, clock);
-        while !reactor.is_asked_to_stop() {
-            turn(&mut reactor, &mut board)?;
+        if let Some(notifier) = broker.store().flush_notifier() {
+            self.reactor.wake_on(notifier)?;
         }
-        stop(reactor, board)
+        let services = Services {
+            clock,
+            admin: AdminService::new(clock.now().wall),
+            dialer: self.dialer,
+            admission: self.admission,
+            throttled: Vec::new(),
+            warnings: Warnings::default(),
+        };
+        let mut sockets = Sockets::new(self.reactor, services);
+        while !sockets.reactor.is_asked_to_stop() {
+            turn(&mut sockets, &mut broker)?;
+        }
+        stop(sockets, broker)
     }
 
     pub(crate) fn with_config(config: Config) -> io::Result<Self> {
@@ -108,8 +121,8 @@ impl Server {
         })
     }
 
-    pub(crate) fn stop_on_signals(&self) -> io::Result<()> {
-        self.reactor.stop_on_signals()
+    pub(crate) fn handle_signals(&self) -> io::Result<()> {
+        self.reactor.handle_signals()
     }
 }
 
@@ -122,43 +135,43 @@ impl fmt::Debug for Server {
     }
 }
 
-/// One turn of the loop. An error leaves held output unwritten for good.
-fn turn(reactor: &mut Reactor<Conversation>, board: &mut Switchboard) -> io::Result<()> {
-    let deadline = board.broker.deadline();
-    let for_broker = (deadline != Moment::NEVER).then(|| deadline.since(board.clock.now().mono));
-    let for_links = board.dialer.patience(reactor);
-    reactor.poll(for_broker.into_iter().chain(for_links).min())?;
-    let start = Instant::now();
-    board.now = board.clock.now();
-
-    // Read, decode, apply, append.
-    reactor.read(board);
-    board.dialer.run(reactor, &mut board.broker, board.now);
-    board.broker.dispatch(reactor, board.now)?;
-
-    // What needs no flush goes first. The rest shares one.
-    reactor.write();
-    if reactor.holds_output() || board.broker.wants_flush(board.now) {
-        let start = Instant::now();
-        if reactor.expects_company(start) {
-            std::thread::yield_now();
-            return Ok(());
-        }
-        board.broker.flush()?;
-        board.desk.note_flush(start.elapsed());
-        reactor.write_held();
-    }
-
-    board.broker.upkeep(board.now)?;
-    board.desk.note_turn(start.elapsed());
+/// Waits for something to do, and does one turn. An error leaves fenced output unwritten for good.
+fn turn(sockets: &mut Sockets, broker: &mut Broker) -> io::Result<()> {
+    let clock = sockets.services.clock;
+    let deadline = if sockets.can_resume_throttled(broker) {
+        Moment::ORIGIN
+    } else {
+        broker.deadline()
+    };
+    let for_broker = clock
+        .instant_of(deadline)
+        .map(|due| due.saturating_duration_since(Instant::now()));
+    sockets.reactor.poll(
+        for_broker
+            .into_iter()
+            .chain(sockets.services.dialer.timeout())
+            .min(),
+    )?;
+    let now = clock.now();
+    broker.turn(sockets, now)?;
+    sockets.services.admin.note_turn(
+        clock
+            .instant_of(now.mono)
+            .map_or(Duration::ZERO, |start| start.elapsed()),
+    );
     Ok(())
 }
 
-fn stop(mut reactor: Reactor<Conversation>, mut board: Switchboard) -> io::Result<()> {
+fn stop(mut sockets: Sockets, mut broker: Broker) -> io::Result<()> {
     log::info!("stopping");
-    reactor.end_all(&mut board);
-    board.broker.close()?;
-    reactor.drain(FAREWELL)?;
+    let now = sockets.services.clock.now();
+    sockets.reactor.end_all(&mut ConnectionHandler {
+        services: &mut sockets.services,
+        broker: &mut broker,
+        now,
+    });
+    broker.close()?;
+    sockets.reactor.drain(SHUTDOWN_GRACE)?;
     log::info!("stopped");
     Ok(())
 }

@@ -1,118 +1,104 @@
-//! How records get into the log and onto the disk.
+//! How records get into the log.
 //!
-//! Appending cannot fail: a failure is kept, nothing is written after it, and the next
-//! `write_out` or `flush` returns it. So no caller can go on, or confirm, after a failed write.
+//! Appending cannot fail: a failure is kept, nothing is written after it, and the next write or
+//! flush returns it. So no caller can go on, or confirm, after a failed write. Records for which
+//! the disk has no room at all wait on the heap, and nothing becomes durable until they fit.
 
 use std::borrow::Cow;
 
-use super::error::{Result, StoreError};
+use super::error::{Full, Result, StoreError};
 use super::format::encode;
 use super::format::frame::FRAME_HEAD_LEN;
 use super::format::header::HEADER_LEN;
 use super::format::index::HeapIndex;
 use super::format::record::{Change, Record, SEAL_LEN};
-use super::state::Unfit;
-use super::{CursorId, Extent, Need, Position, Store};
+use super::state::InvalidRecord;
+use super::{CursorId, Extent, Need, Position, Revision, Room, Store};
 use crate::message::Message;
 
 const MAX_GATHERED_EXTENTS: usize = 1024;
-const LARGEST_SECTOR: usize = 4096;
-
-/// Counts the changes made since the store was opened.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Revision(u64);
 
 #[derive(Default)]
 pub(super) struct Appender {
-    revision: Revision,
-    flushed: Revision,
-    /// Applied but not logged yet, so that a batch of acks or dispatches makes one record.
+    pub revision: Revision,
+    /// The change that `gathered` is applied but not yet logged for, so that a batch of acks or
+    /// dispatches makes one record.
     gathering: Option<(CursorId, Change)>,
     gathered: Vec<Extent>,
-    open_groups: u32,
+    /// The records that have been logged once, and are to be logged again in another block.
+    second_copies: Vec<Record<'static>>,
+    /// Where the first copy of the last of them ends.
+    first_copies_end: usize,
+    pub open_groups: u32,
     /// The last record appended waits for the rest of its group.
     group_needs_end: bool,
+    /// Room that new data has to leave free, for changes that can no longer be refused.
+    promised: usize,
     scratch: Vec<u8>,
     failure: Option<StoreError>,
     pub bytes_appended: u64,
 }
 
 impl Store {
-    pub fn revision(&self) -> Revision {
-        self.appender.revision
-    }
-
-    pub fn is_durable(&self, revision: Revision) -> bool {
-        revision <= self.appender.flushed
-    }
-
-    /// Whether a flush would have anything to do.
-    pub fn is_dirty(&self) -> bool {
-        !self.is_durable(self.revision()) || !self.log.is_flushed()
-    }
-
-    /// Whether so much is unflushed that putting it off would make the flush a long one.
-    pub fn is_flush_overdue(&self) -> bool {
-        self.log.unflushed() >= 8 * self.space.geometry.slice()
-    }
-
     /// Hands every record to the operating system, where it survives the death of the process.
     pub fn write_out(&mut self) -> Result<()> {
-        self.log_gathered();
+        self.log_deferred();
         self.healthy()?;
-        let written = self.log.write_out(self.space.geometry.slice());
-        self.or_stop(written)
+        if self.log.fits(0) || self.make_room(Room::NONE, Need::Log).is_ok() {
+            let written = self.log.write_out(self.space.geometry.slice());
+            self.or_stop(written)?;
+        }
+        self.healthy()
     }
 
-    #[track_caller]
-    pub fn flush(&mut self) -> Result<()> {
-        self.write_out()?;
-        let flushed = self.log.flush();
-        self.or_stop(flushed)?;
-        self.appender.flushed = self.revision();
+    /// Whether some records wait on the heap, because not even the reserve has room for them.
+    pub fn is_out_of_room(&self) -> bool {
+        !self.log.fits(0)
+    }
+
+    /// After a success, that much can be appended without drawing further on the reserve.
+    pub fn make_room(&mut self, Room(bytes): Room, need: Need) -> std::result::Result<(), Full> {
+        let takes_promised = || {
+            let promised = self.appender.promised;
+            promised > 0 && self.free_bytes() < bytes.saturating_add(promised) as u64
+        };
+        if need == Need::NewData && (!self.space.takes_new_data() || takes_promised()) {
+            return Err(Full);
+        }
+        match self.find_room(bytes, need) {
+            Err(StoreError::Full) => Err(Full),
+            outcome => self.or_stop(outcome).map_err(|_| Full),
+        }
+    }
+
+    /// Keeps new data out of that much free room until [`Self::release_promise`].
+    pub fn promise(&mut self, Room(bytes): Room) -> std::result::Result<(), Full> {
+        let promised = self.appender.promised.saturating_add(bytes);
+        if bytes > 0 && self.free_bytes() < promised as u64 {
+            return Err(Full);
+        }
+        self.appender.promised = promised;
         Ok(())
     }
 
-    /// Flushes, and records that it did, so that no confirmed record can pass for a torn one.
-    pub fn close(mut self) -> Result<()> {
-        self.flush()?;
-        // The last mark lies a sector further on, so that one bad sector cannot hide a record too.
-        let padding = (2 * self.space.geometry.slice()).min(LARGEST_SECTOR);
-        if self.make_room(padding + 2 * SEAL_LEN, Need::Upkeep) {
-            self.log.append(false, |body| {
-                encode(&Record::Mark, body);
-                body.resize(body.len() + padding, 0);
-            });
-        }
-        self.mark();
-        self.flush()
+    pub fn release_promise(&mut self, Room(bytes): Room) {
+        self.appender.promised -= bytes;
     }
 
-    /// After `true`, `bytes` of records can be appended without drawing further on the reserve.
-    #[must_use]
-    pub fn make_room(&mut self, bytes: usize, need: Need) -> bool {
-        if need == Need::NewData && !self.space.takes_new_data() {
-            return false;
+    /// Runs `change`, whose records survive a crash together or not at all. Groups nest.
+    /// `owner` is the store, or whatever holds it.
+    pub fn atomically<O: AsMut<Self>, T>(owner: &mut O, change: impl FnOnce(&mut O) -> T) -> T {
+        let store = owner.as_mut();
+        store.log_gathered();
+        store.appender.open_groups += 1;
+        let result = change(owner);
+        let store = owner.as_mut();
+        store.log_gathered();
+        store.appender.open_groups -= 1;
+        if store.appender.open_groups == 0 && store.appender.group_needs_end {
+            store.write(&Record::Mark, None);
         }
-        match self.find_room(bytes, need) {
-            Err(StoreError::Full) => false,
-            outcome => self.or_stop(outcome).is_ok(),
-        }
-    }
-
-    /// The records appended until the matching [`Self::end_group`] survive a crash together or
-    /// not at all. Groups nest, and never last beyond a request.
-    pub fn begin_group(&mut self) {
-        self.log_gathered();
-        self.appender.open_groups += 1;
-    }
-
-    pub fn end_group(&mut self) {
-        self.log_gathered();
-        self.appender.open_groups -= 1;
-        if self.appender.open_groups == 0 && self.appender.group_needs_end {
-            self.mark();
-        }
+        result
     }
 
     /// The extent has to be exactly what changes: its bytes are counted as they are given.
@@ -120,7 +106,7 @@ impl Store {
         if self.appender.gathering != Some((cursor, change))
             || self.appender.gathered.len() == MAX_GATHERED_EXTENTS
         {
-            self.log_gathered();
+            self.log_deferred();
             self.appender.gathering = Some((cursor, change));
         }
         extent.push_onto(&mut self.appender.gathered);
@@ -130,35 +116,50 @@ impl Store {
 
     /// Logs the record, with `message` behind it, and applies it.
     pub(super) fn record(&mut self, record: &Record<'_>, message: Option<&Message<'_>>) {
+        match record {
+            // A status that recovery finds without its subscription does no harm.
+            Record::SubscriptionStatus { .. } => self.log_gathered(),
+            _ => self.log_deferred(),
+        }
+        self.write_and_apply(record, message);
+    }
+
+    /// For a record whose loss would cost other records too. Its second copy lies in another
+    /// block, and precedes all that depends on it. A run of such records shares the padding.
+    pub(super) fn record_twice(&mut self, mut record: Record<'static>) {
         self.log_gathered();
-        let (at, size) = self.write(record, message);
-        self.appender.revision.0 += 1;
-        if let Some(entry) = record.entry_at(at.offset as usize, size) {
-            self.heap_indexes
-                .entry(at.segment)
-                .or_default()
-                .extend([entry]);
+        let subject = record.subject();
+        let copies = &self.appender.second_copies;
+        if copies.len() == MAX_GATHERED_EXTENTS / 8
+            || copies.iter().any(|it| it.subject() == subject)
+        {
+            self.log_second_copies();
         }
-        if let Err(Unfit(fault)) = self.state.apply(record, at, size) {
-            self.stop(StoreError::Io(format!(
-                "refusing to log a record in which {fault}"
-            )));
-        }
+        record.place_in_catalog(self.next_in_catalog());
+        self.write_and_apply(&record, None);
+        self.appender.second_copies.push(record);
+        self.appender.first_copies_end = self.log.end();
     }
 
     pub(super) fn mark(&mut self) {
-        self.log_gathered();
+        self.log_deferred();
         self.write(&Record::Mark, None);
     }
 
+    /// Seals the segment, and goes on in the next while the sealed one is being flushed.
     pub(super) fn roll(&mut self, need: Need) -> Result<()> {
         self.healthy()?;
+        if !self.log.is_predecessor_durable() {
+            self.wait_for_flush()?;
+        }
         let sealed = self.log.name();
-        let length = self.log.roll(&mut self.space, need)?;
-        self.state.placement.list(sealed, Some(length as u32));
+        let (flush, end) = self.log.roll(&mut self.space, need)?;
+        self.note_flush_of_sealed(flush, end);
+        self.state.placement.list(sealed, Some(end.offset));
         self.state.placement.list(self.log.name(), None);
         self.heap_indexes
             .insert(self.log.name().id, HeapIndex::default());
+        self.appender.first_copies_end = 0;
         Ok(())
     }
 
@@ -174,11 +175,37 @@ impl Store {
         outcome.inspect_err(|failure| self.stop(failure.clone()))
     }
 
+    /// Appends a frame whose body takes little more than `bytes`. Returns its place and size.
+    pub(super) fn write_frame(
+        &mut self,
+        bytes: usize,
+        body: impl FnOnce(&mut Vec<u8>),
+    ) -> (Position, usize) {
+        let has_room = self
+            .make_room(Room(FRAME_HEAD_LEN + 1 + bytes), Need::Log)
+            .is_ok();
+        let at = self.log.position();
+        let continues = self.appender.open_groups > 0;
+        let size = self.log.append(continues, body);
+        self.appender.group_needs_end = continues;
+        self.appender.bytes_appended += size as u64;
+        if has_room && self.log.unwritten() > self.space.geometry.step() && self.healthy().is_ok() {
+            let written = self.log.write_out(self.space.geometry.step());
+            let _kept_for_the_flush = self.or_stop(written);
+        }
+        (at, size)
+    }
+
+    fn free_bytes(&self) -> u64 {
+        self.space.disk.available() + self.log.unused() as u64
+    }
+
     fn find_room(&mut self, bytes: usize, need: Need) -> Result<()> {
         let end = self.log.end();
-        let overflows = end > HEADER_LEN && end + bytes + SEAL_LEN > self.space.geometry.segment;
+        let overflows =
+            end > HEADER_LEN && end.saturating_add(bytes) > self.space.geometry.segment - SEAL_LEN;
         // A group stays in one segment, because sealing one makes its records count.
-        if overflows && !self.appender.group_needs_end {
+        if overflows && !self.appender.group_needs_end && self.log.fits(0) {
             match self.roll(need) {
                 Err(StoreError::Full) if need != Need::NewData => {}
                 outcome => outcome?,
@@ -191,14 +218,23 @@ impl Store {
         self.log.grow(&mut self.space, bytes, need)
     }
 
+    /// At most one of the two kinds waits at a time, since each logs the other before it starts.
+    pub(super) fn log_deferred(&mut self) {
+        self.log_gathered();
+        if !self.appender.second_copies.is_empty() {
+            self.log_second_copies();
+        }
+    }
+
     fn log_gathered(&mut self) {
         if let Some((cursor, change)) = self.appender.gathering.take() {
             let mut gathered = std::mem::take(&mut self.appender.gathered);
+            let extents = Cow::Borrowed(gathered.as_slice());
             self.write(
-                &Record::Moved {
+                &Record::CursorUpdate {
                     cursor,
                     change,
-                    extents: Cow::Borrowed(&gathered),
+                    extents,
                 },
                 None,
             );
@@ -207,30 +243,54 @@ impl Store {
         }
     }
 
+    fn log_second_copies(&mut self) {
+        let next_block = self
+            .appender
+            .first_copies_end
+            .next_multiple_of(self.space.geometry.block());
+        if let Some(gap @ 1..) = next_block.checked_sub(self.log.end()) {
+            self.pad(gap.saturating_sub(FRAME_HEAD_LEN));
+        }
+        for mut record in std::mem::take(&mut self.appender.second_copies) {
+            record.place_in_catalog(self.next_in_catalog());
+            self.write_and_apply(&record, None);
+        }
+    }
+
+    fn write_and_apply(&mut self, record: &Record<'_>, message: Option<&Message<'_>>) {
+        let (at, size) = self.write(record, message);
+        self.appender.revision.0 += 1;
+        if let Some(entry) = record.entry_at(at.offset as usize, size) {
+            self.heap_indexes
+                .entry(at.segment)
+                .or_default()
+                .extend([entry]);
+        }
+        if let Err(InvalidRecord(fault)) = self.state.apply(record, at, size) {
+            self.stop(StoreError::Io(format!(
+                "refusing to log a record in which {fault}"
+            )));
+        }
+    }
+
     fn write(&mut self, record: &Record<'_>, message: Option<&Message<'_>>) -> (Position, usize) {
         let mut encoded = std::mem::take(&mut self.appender.scratch);
         encoded.clear();
         encode(record, &mut encoded);
-        let bound = FRAME_HEAD_LEN + encoded.len() + message.map_or(0, Message::encoded_len_bound);
-        if !self.make_room(bound, Need::Upkeep) {
-            self.stop(StoreError::Io(
-                "the disk is full, and the store's reserve is used up".into(),
-            ));
-        }
-        let (at, continues) = (self.log.position(), self.appender.open_groups > 0);
-        let size = self.log.append(continues, |body| {
+        let bytes = encoded.len() + message.map_or(0, Message::encoded_len_bound);
+        let written = self.write_frame(bytes, |body| {
             body.extend(&encoded);
             if let Some(message) = message {
                 message.encode(body);
             }
         });
         self.appender.scratch = encoded;
-        self.appender.group_needs_end = continues;
-        self.appender.bytes_appended += size as u64;
-        if self.log.unwritten() > self.space.geometry.step() && self.healthy().is_ok() {
-            let written = self.log.write_out(self.space.geometry.step());
-            let _kept_for_the_flush = self.or_stop(written);
-        }
-        (at, size)
+        written
+    }
+}
+
+impl AsMut<Self> for Store {
+    fn as_mut(&mut self) -> &mut Self {
+        self
     }
 }

@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
-use super::format::catalog::{Destination, Notes, Subscription};
-use super::format::record::Record;
+use super::format::catalog::{Destination, Namespace, Status, Subscription};
+use super::format::record::{Change, Record};
 use super::{
-    Cause, CursorId, DestinationId, Extent, LaneId, Outcomes, RunId, Seq, Stamp, Store,
+    Cause, CursorId, DestinationId, Extent, LaneId, Located, Outcomes, Seq, Stamp, Store,
     SubscriptionId,
 };
 use crate::message::{Message, Timestamp};
@@ -18,9 +18,18 @@ impl Store {
         message: &Message<'_>,
         due: Option<Timestamp>,
         now: Timestamp,
-    ) -> Seq {
+    ) -> (Seq, Stamp) {
         let seq = self.end_of(lane);
-        let stamp = Stamp::at(now).max(Stamp(self.state.counters.last_stamp.0.saturating_add(1)));
+        let (stamp, offset) = self.state.next_stamp(now);
+        if let Some(millis) = offset {
+            self.record(
+                &Record::ClockOffset {
+                    from: stamp,
+                    millis,
+                },
+                None,
+            );
+        }
         self.record(
             &Record::Message {
                 lane,
@@ -30,7 +39,55 @@ impl Store {
             },
             Some(message),
         );
-        seq
+        (seq, stamp)
+    }
+
+    /// A stamp for a message that is not stored. It is a hint that only checkpoints keep.
+    pub fn take_stamp(&mut self) -> Stamp {
+        self.state.counters.last_stamp.0 += 1;
+        self.last_stamp()
+    }
+
+    pub fn settle(&mut self, cursor: CursorId, message: &Located, cause: Cause) {
+        self.move_cursor(cursor, Change::Settled(cause), message.extent());
+    }
+
+    /// Settles messages that a filter keeps out. Filtering again gives the same result, so on a full
+    /// disk this is only a hint that checkpoints keep, and spends none of the reserve.
+    pub fn filter_out(&mut self, cursor: CursorId, extent: Extent) {
+        let change = Change::Settled(Cause::Filtered);
+        if self.is_full() {
+            self.state.move_cursor(cursor, change, extent);
+            self.maintenance.request_review();
+        } else {
+            self.move_cursor(cursor, change, extent);
+        }
+    }
+
+    /// Sets an attribute or, for `None`, removes it.
+    pub fn set_attribute(&mut self, namespace: Namespace, key: &str, value: Option<&[u8]>) {
+        if self.attribute(namespace, key) != value {
+            self.record(
+                &Record::Attribute {
+                    namespace,
+                    key,
+                    value,
+                },
+                None,
+            );
+        }
+    }
+
+    /// Adds a destination to a subscription that a restart will delete, without logging the rest of
+    /// its definition again.
+    pub fn attach_transient(&mut self, subscription: SubscriptionId, destination: DestinationId) {
+        self.record(
+            &Record::Attached {
+                subscription,
+                destination,
+            },
+            None,
+        );
     }
 
     /// Takes messages from every subscription at once. Each extent is a single message, so that
@@ -91,11 +148,11 @@ impl Store {
             .filter_map(|cursor| Some((cursor.lane, state.cursors.get(&cursor)?.settled.offset())));
         let added = destinations.iter().flat_map(|id| state.lanes_of(*id));
         let starts: Vec<_> = kept.chain(added.map(|(id, lane)| (id, lane.end))).collect();
-        self.define(|seq| Record::Subscription {
-            seq,
+        self.record_twice(Record::Subscription {
+            seq: Seq(0),
             id,
-            definition: Cow::Borrowed(definition),
-            starts: Cow::Borrowed(&starts),
+            definition: Cow::Owned(definition.clone()),
+            starts: starts.into(),
         });
     }
 
@@ -103,12 +160,12 @@ impl Store {
         self.record(&Record::SubscriptionDeleted { id }, None);
     }
 
-    pub fn note(&mut self, id: SubscriptionId, change: impl FnOnce(&mut Notes)) {
+    pub fn update_status(&mut self, id: SubscriptionId, change: impl FnOnce(&mut Status)) {
         if let Some(row) = self.state.subscriptions.get(&id) {
-            let mut notes = row.notes;
-            change(&mut notes);
-            if notes != row.notes {
-                self.record(&Record::Noted { id, notes }, None);
+            let mut status = row.status;
+            change(&mut status);
+            if status != row.status {
+                self.record(&Record::SubscriptionStatus { id, status }, None);
             }
         }
     }
@@ -120,7 +177,7 @@ impl Store {
         outcomes: Outcomes,
     ) {
         self.record(
-            &Record::Passed {
+            &Record::UnstoredCounts {
                 destination,
                 published,
                 outcomes,
@@ -155,32 +212,22 @@ impl Store {
         }
     }
 
-    /// A hint that only checkpoints keep, after a look at every live message of the run.
-    pub fn note_earliest_due(&mut self, id: RunId, due: Timestamp) {
-        if let Some(run) = self.state.placement.runs.get_mut(&id) {
-            run.earliest_due = due;
-        }
-    }
-
     fn define_destination(
         &mut self,
         id: DestinationId,
         definition: &Destination,
         subscribers: &[SubscriptionId],
     ) {
-        self.define(|seq| Record::Destination {
-            seq,
+        self.record_twice(Record::Destination {
+            seq: Seq(0),
             id,
-            definition: Cow::Borrowed(definition),
-            subscribers: subscribers.into(),
+            definition: Cow::Owned(definition.clone()),
+            subscribers: subscribers.to_vec().into(),
         });
     }
 
-    /// A definition is logged twice, because losing it would cost every message that depends on it.
-    fn define<'a>(&mut self, definition: impl Fn(Seq) -> Record<'a>) {
-        for _copy in 0..2 {
-            self.record(&definition(self.end_of(LaneId::CATALOG)), None);
-        }
+    pub(super) fn next_in_catalog(&self) -> Seq {
+        self.end_of(LaneId::CATALOG)
     }
 
     fn end_of(&self, lane: LaneId) -> Seq {

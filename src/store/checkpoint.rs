@@ -9,13 +9,14 @@ use super::format::encode;
 use super::format::frame::{Found, Head, Scan};
 use super::format::header::FileKind;
 use super::format::names::checkpoint_file;
-use super::space::{Draft, Need, Space};
+use super::space::{Need, Space};
 use super::state::{Counters, State};
+use super::temp_file::TempFile;
 
 const LAST_FRAME: u8 = 255;
 
 pub struct CheckpointWriter {
-    pub draft: Draft,
+    pub file: TempFile,
     pub position: Position,
     salt: u32,
     counters: Counters,
@@ -25,14 +26,14 @@ pub struct CheckpointWriter {
 impl CheckpointWriter {
     /// `state` has to reflect exactly the records before `position`.
     pub fn start(space: &mut Space, state: &mut State, position: Position) -> Result<Self> {
-        let draft = Draft::start(space, checkpoint_file(position), Need::Upkeep)?;
+        let file = TempFile::start(space, checkpoint_file(position), Need::Checkpoint)?;
         state
             .tables()
             .into_iter()
             .for_each(|table| table.start_snapshot());
         let salt = space.disk.fresh_salt();
         Ok(Self {
-            draft,
+            file,
             position,
             salt,
             counters: state.counters,
@@ -40,11 +41,11 @@ impl CheckpointWriter {
         })
     }
 
-    /// Returns whether the draft is complete.
+    /// Returns whether the file is complete.
     pub fn write_slice(&mut self, space: &mut Space, state: &mut State) -> Result<bool> {
         // Encoding rows takes longer than copying records.
         let enough = space.geometry.slice() / 8;
-        let (mut out, written) = (Vec::new(), self.draft.written());
+        let (mut out, written) = (Vec::new(), self.file.written());
         if written == 0 {
             out.extend(FileKind::Checkpoint.header(self.salt));
         }
@@ -63,7 +64,7 @@ impl CheckpointWriter {
             let last = (LAST_FRAME, self.position, self.counters);
             Head::at(written + out.len()).frame(self.salt, &mut out, |body| encode(&last, body));
         }
-        self.draft.append(space, &out, is_complete)?;
+        self.file.append(space, &out)?;
         Ok(is_complete)
     }
 
@@ -72,7 +73,7 @@ impl CheckpointWriter {
             .tables()
             .into_iter()
             .for_each(|table| table.drop_snapshot());
-        self.draft.abandon(space)
+        self.file.abandon(space)
     }
 }
 

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::{fmt, io};
 
+use super::DestinationId;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum StoreError {
     /// The disk has no room. Nothing was changed, and the call may be made again.
@@ -17,6 +19,10 @@ pub enum StoreError {
     UnknownVersion { file: String, version: u32 },
 }
 
+/// The disk has no room for a change, which was therefore not made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Full;
+
 pub type Result<T> = std::result::Result<T, StoreError>;
 
 impl fmt::Display for StoreError {
@@ -27,7 +33,7 @@ impl fmt::Display for StoreError {
             Self::Locked { directory } => {
                 write!(
                     formatter,
-                    "{directory} is in use by another Restante process"
+                    "{directory} is in use by another Restante process, on this host or another"
                 )
             }
             Self::NeedsRepair { directory, problem } => write!(
@@ -66,7 +72,10 @@ pub enum Effect {
     /// This many bytes of records cannot be read; 0 where the file ends too soon.
     Records { bytes: u64 },
     /// Messages, named for the operator, cannot be read.
-    Message(String),
+    Message {
+        destination: DestinationId,
+        name: String,
+    },
     /// A segment that the store does not list. It is left alone.
     Stray,
 }
@@ -106,7 +115,7 @@ impl fmt::Display for Damage {
                 formatter,
                 "{file} is damaged at offset {offset}: the records in {bytes} bytes are lost"
             ),
-            Effect::Message(name) => {
+            Effect::Message { name, .. } => {
                 write!(
                     formatter,
                     "{file} is damaged at offset {offset}: lost {name}"

@@ -1,87 +1,22 @@
 //! The end of the log.
 //!
-//! A turn's records gather in a buffer and reach the mapped segment in one write. A segment gets
-//! its first record only after the one before it is flushed, so only the last can be torn.
+//! A turn's records gather in a buffer and reach the mapped segment in one write. Until the segment
+//! before is durable, frames say that nothing is flushed, so recovery knows that both may be torn.
 
-use super::disk::File;
+use super::disk::{File, Flush};
+use super::empty_segment::{EmptySegment, Spare};
 use super::error::{Result, StoreError};
 use super::format::encode;
 use super::format::frame::Head;
-use super::format::header::{FileKind, HEADER_LEN};
-use super::format::names::{Origin, SegmentName};
+use super::format::header::HEADER_LEN;
+use super::format::names::SegmentName;
 use super::format::record::{Record, SEAL_LEN};
-use super::shelf::open_segment;
-use super::space::{Draft, Need, Space};
+use super::space::{Need, Space};
 use super::{Position, SegmentId};
 
 /// Offsets are 32 bits, and a frame's length 31.
 const LONGEST_SEGMENT: usize = 1 << 31;
 const PAGE: usize = 4096;
-
-/// A segment with its header, its blocks and a durable name, and no records yet.
-pub struct Blank {
-    pub name: SegmentName,
-    pub file: Box<dyn File>,
-    /// It still holds an earlier segment's bytes, which its new salt makes meaningless.
-    pub is_reused: bool,
-}
-
-impl Blank {
-    /// It starts out small if the disk has no room for a whole one.
-    pub fn prepare(space: &mut Space, id: SegmentId, need: Need) -> Result<Self> {
-        let name = Self::fresh_name(space, id);
-        let mut draft = Draft::start(space, name.file(), need)?;
-        if let Err(error) = Self::fill(&mut draft, space, name, need) {
-            return draft.abandon(space).and(Err(error));
-        }
-        space.disk.flush_directory()?;
-        Ok(Self {
-            name,
-            file: draft.file,
-            is_reused: false,
-        })
-    }
-
-    /// Takes over the file of a retired segment. That saves freeing its blocks and cached pages
-    /// and allocating others, which costs more than writing them.
-    pub fn reuse(space: &mut Space, id: SegmentId, retired: SegmentName) -> Result<Self> {
-        let name = Self::fresh_name(space, id);
-        let mut file = open_segment(space.disk.as_mut(), retired)?;
-        file.write(0, &FileKind::Segment.header(name.salt))?;
-        file.flush()?;
-        space.disk.rename(&retired.file(), &name.file())?;
-        space.disk.flush_directory()?;
-        drop(file);
-        Ok(Self {
-            name,
-            file: open_segment(space.disk.as_mut(), name)?,
-            is_reused: true,
-        })
-    }
-
-    fn fresh_name(space: &mut Space, id: SegmentId) -> SegmentName {
-        SegmentName {
-            id,
-            origin: Origin::Log,
-            salt: space.disk.fresh_salt(),
-        }
-    }
-
-    fn fill(draft: &mut Draft, space: &mut Space, name: SegmentName, need: Need) -> Result<()> {
-        let file = draft.file.as_mut();
-        file.expect_appends();
-        let whole = space
-            .takes_new_data()
-            .then(|| file.resize(space.geometry.segment));
-        match whole {
-            None | Some(Err(StoreError::Full)) => space.grow(file, space.geometry.step(), need)?,
-            Some(outcome) => outcome?,
-        }
-        file.write(0, &FileKind::Segment.header(name.salt))?;
-        file.flush()?;
-        draft.publish(space)
-    }
-}
 
 pub struct Log {
     name: SegmentName,
@@ -91,32 +26,37 @@ pub struct Log {
     buffer: Vec<u8>,
     buffer_start: usize,
     written: usize,
+    /// Is 0 until the segment before is durable.
     flushed: usize,
     /// Below this the file's blocks have been written before.
-    primed: usize,
+    prezeroed: usize,
     /// A moving average of the bytes in a flush.
     usual_flush: usize,
-    pub spare: Option<Blank>,
+    pub spare: Option<Spare>,
 }
 
 impl Log {
-    pub fn new(blank: Blank) -> Self {
-        let (name, mut file) = (blank.name, blank.file);
-        let primed = if blank.is_reused {
+    pub fn new(segment: EmptySegment) -> Self {
+        let EmptySegment {
+            name,
+            mut file,
+            is_reused,
+        } = segment;
+        let prezeroed = if is_reused {
             file.bytes().len()
         } else {
             file.expect_appends();
             0
         };
-        let (buffer_start, written, flushed) = (HEADER_LEN, HEADER_LEN, HEADER_LEN);
+
         Self {
             name,
             file,
             buffer: Vec::new(),
-            buffer_start,
-            written,
-            flushed,
-            primed,
+            buffer_start: HEADER_LEN,
+            written: HEADER_LEN,
+            flushed: HEADER_LEN,
+            prezeroed,
             usual_flush: 0,
             spare: None,
         }
@@ -141,8 +81,13 @@ impl Log {
         self.file.bytes().len()
     }
 
-    pub fn is_flushed(&self) -> bool {
-        self.flushed == self.end()
+    pub fn is_predecessor_durable(&self) -> bool {
+        self.flushed > 0
+    }
+
+    /// The room that is allocated to the log and holds no records yet.
+    pub fn unused(&self) -> usize {
+        self.allocated().saturating_sub(self.end()) + self.spare.as_ref().map_or(0, Spare::length)
     }
 
     pub fn unflushed(&self) -> usize {
@@ -154,18 +99,19 @@ impl Log {
     }
 
     pub fn fits(&self, bytes: usize) -> bool {
-        self.end() + bytes + SEAL_LEN <= self.allocated()
+        (self.end() + SEAL_LEN).saturating_add(bytes) <= self.allocated()
     }
 
     pub fn grow(&mut self, space: &mut Space, bytes: usize, need: Need) -> Result<()> {
-        let length = (self.end() + bytes + SEAL_LEN).next_multiple_of(space.geometry.step());
+        let length = (self.end() + bytes.min(LONGEST_SEGMENT) + SEAL_LEN)
+            .next_multiple_of(space.geometry.step());
         if length > LONGEST_SEGMENT {
             return Err(StoreError::Full);
         }
         space.grow(self.file.as_mut(), length, need)
     }
 
-    /// Frames what `body` appends, and returns the frame's size. The caller has made room.
+    /// Frames what `body` appends, and returns the frame's size.
     pub fn append(&mut self, continues: bool, body: impl FnOnce(&mut Vec<u8>)) -> usize {
         let head = Head {
             offset: self.end(),
@@ -202,15 +148,20 @@ impl Log {
         Ok(())
     }
 
+    /// Everything has been written out.
     #[track_caller]
-    pub fn flush(&mut self) -> Result<()> {
-        self.write_out(usize::MAX)?;
-        if !self.is_flushed() {
-            self.file.flush()?;
-            self.usual_flush = (3 * self.usual_flush + self.written - self.flushed) / 4;
-            self.flushed = self.written;
-        }
-        Ok(())
+    pub fn start_flush(&mut self) -> Box<dyn Flush> {
+        self.usual_flush = (3 * self.usual_flush + self.unflushed()) / 4;
+        self.file.flush()
+    }
+
+    /// A flush has made the log durable up to `end`, which may be the end of the segment before.
+    pub fn note_flushed(&mut self, end: Position) {
+        self.flushed = if end.segment == self.name.id {
+            end.offset as usize
+        } else {
+            HEADER_LEN
+        };
     }
 
     pub fn usual_flush(&self) -> usize {
@@ -220,20 +171,21 @@ impl Log {
     /// Writes up to `stretch` zeros ahead of the log. A flush that reaches a block for the first
     /// time has to write the file's metadata too, which doubles the time of a small one. The zeros
     /// make one flush pay that for many. Large flushes would gain too little for the doubled bytes.
-    pub fn prime(&mut self, stretch: usize) -> Result<()> {
+    pub fn prezero(&mut self, stretch: usize) -> Result<()> {
         let is_worthwhile = (1..stretch / 8).contains(&self.usual_flush);
-        if !is_worthwhile || self.primed > self.end() + 2 * self.usual_flush {
+        if !is_worthwhile || self.prezeroed > self.end() + 2 * self.usual_flush {
             return Ok(());
         }
         // The page cache makes its folios as large as the writes, and a flush writes a mapped one whole.
         let piece = (1 << self.usual_flush.ilog2()).max(PAGE);
         let zeros = vec![0; piece];
-        let start = self.primed.max(self.end().next_multiple_of(PAGE));
-        self.primed = (start + stretch)
+        let start = self.prezeroed.max(self.end().next_multiple_of(PAGE));
+        self.prezeroed = (start + stretch)
             .next_multiple_of(piece)
             .min(self.allocated());
-        for offset in (start..self.primed).step_by(piece) {
-            (self.file).write(offset, &zeros[..piece.min(self.primed - offset)])?;
+        for offset in (start..self.prezeroed).step_by(piece) {
+            self.file
+                .write(offset, &zeros[..piece.min(self.prezeroed - offset)])?;
         }
         Ok(())
     }
@@ -242,30 +194,30 @@ impl Log {
         SegmentId(self.name.id.0 + 1)
     }
 
-    pub fn prepare_spare(&mut self, space: &mut Space, need: Need) -> Result<Blank> {
-        match self.spare.take() {
-            Some(spare) => Ok(spare),
-            None => Blank::prepare(space, self.next_id(), need),
-        }
-    }
-
-    /// Seals the segment and goes on in the next. Returns the sealed one's length.
-    pub fn roll(&mut self, space: &mut Space, need: Need) -> Result<usize> {
-        let next = self.prepare_spare(space, need)?;
+    /// Seals the segment and goes on in the next. Returns the sealed one's flush, and its end.
+    pub fn roll(&mut self, space: &mut Space, need: Need) -> Result<(Box<dyn Flush>, Position)> {
+        let next_id = self.next_id();
+        let spare = match &mut self.spare {
+            Some(spare) => spare,
+            None => self.spare.insert(Spare::allocate(space, next_id, need)?),
+        };
+        let next = spare.open(space)?;
         self.append(false, |body| encode(&Record::Sealed, body));
-        let length = self.end();
-        // Before the flush, or a power cut could bring back room that nothing accounts for.
-        if self.allocated() - length > space.geometry.step() {
-            self.file.resize(length)?;
+        self.write_out(usize::MAX)?;
+        let end = self.position();
+        // This precedes the flush, or a power cut could bring back room that nothing accounts for.
+        if self.allocated() - self.end() > space.geometry.step() {
+            self.file.resize(self.end())?;
         }
-        self.flush()?;
+        let flush = self.file.flush();
         let mut buffer = std::mem::take(&mut self.buffer);
         buffer.clear();
         *self = Self {
             buffer,
+            flushed: 0,
             usual_flush: self.usual_flush,
             ..Self::new(next)
         };
-        Ok(length)
+        Ok((flush, end))
     }
 }

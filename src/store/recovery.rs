@@ -1,6 +1,7 @@
 //! The writing half of recovery: makes what was replayed durable, and goes on in a new segment.
 
 use super::disk::Disk;
+use super::empty_segment::{EmptySegment, Spare};
 use super::error::{Damage, Effect, Result, StoreError};
 use super::format::encode;
 use super::format::frame::Head;
@@ -8,22 +9,32 @@ use super::format::header::{FileKind, HEADER_LEN};
 use super::format::index::HeapIndex;
 use super::format::names::{Origin, SegmentName, checkpoint_file};
 use super::format::record::{Record, SEAL_LEN};
-use super::log::{Blank, Log};
+use super::log::Log;
 use super::replay::{FIRST_SEGMENT, Inventory, Replay, Replayed};
-use super::shelf::open_segment;
+use super::segment_cache::open_segment;
 use super::space::{Geometry, Need, Space};
-use super::upkeep::Chores;
+use super::upkeep::Maintenance;
 use super::{LaneId, SegmentId, Store};
 
 impl Store {
     /// Recovers the store on `disk`, or starts one if there is none.
     pub fn open(mut disk: Box<dyn Disk>, geometry: Geometry) -> Result<Self> {
         let mut replay = Replay::run(disk.as_mut())?;
-        for draft in &replay.inventory.drafts {
-            disk.remove(draft)?;
+        for name in &replay.inventory.temp_files {
+            disk.remove(name)?;
+        }
+        // A blank segment of an earlier format must not get this format's records.
+        if let Some(blank) = replay.blank
+            && !has_current_header(disk.as_mut(), blank)?
+        {
+            replay.abandoned.extend(replay.blank.take());
+        }
+        for name in &replay.abandoned {
+            disk.remove(&name.file())?;
+            replay.inventory.segments.remove(name);
         }
         // After `kill -9`, what has just been read may exist in the page cache only.
-        disk.flush_directory()?;
+        disk.flush_directory().wait()?;
         let mut space = Space::open(disk, geometry)?;
         if replay.segments.is_empty() {
             fill_reserve(&mut space)?;
@@ -51,9 +62,11 @@ impl Store {
             state,
             log,
             appender: Default::default(),
-            shelf: Default::default(),
+            durable: Default::default(),
+            flushing: None,
+            segment_cache: Default::default(),
             heap_indexes: indexes,
-            chores: Chores::new(usable.rev().take(2).collect()),
+            maintenance: Maintenance::new(usable.rev().take(2).collect()),
             damage: Vec::new(),
             records_replayed: records,
         };
@@ -63,14 +76,19 @@ impl Store {
                 log::error!("lost to that damage: {}", store.state.describe(lane, &seqs));
             }
         }
-        store.tidy(&inventory)?;
+        store.remove_orphans(&inventory)?;
+        if let Some(position) = checkpoint
+            && let Some(file) = store.space.disk.open(&checkpoint_file(position))?
+        {
+            store.space.allow_for_checkpoint(file.bytes().len());
+        }
         fill_reserve(&mut store.space)?;
         store.replace_missing_indexes(&inventory)?;
         Ok(store)
     }
 
     /// Deletes the files that are known to be left over, and reports the rest.
-    fn tidy(&mut self, inventory: &Inventory) -> Result<()> {
+    fn remove_orphans(&mut self, inventory: &Inventory) -> Result<()> {
         for name in &inventory.segments {
             let listed = self.name_of(name.id);
             if listed == Some(*name) || self.state.placement.retired.get(name).is_some() {
@@ -92,7 +110,7 @@ impl Store {
             }
         }
         for position in &inventory.checkpoints {
-            if !self.chores.checkpoints.contains(position) {
+            if !self.maintenance.checkpoints.contains(position) {
                 self.space.disk.remove(&checkpoint_file(*position))?;
             }
         }
@@ -126,10 +144,17 @@ impl Store {
             .collect();
         for name in unindexed {
             self.rebuild_index(name)?;
-            while unless_full(self.write_index_slice())? == Some(true) {}
+            unless_full(self.write_indexes())?;
         }
         Ok(())
     }
+}
+
+fn has_current_header(disk: &mut dyn Disk, name: SegmentName) -> Result<bool> {
+    let file = open_segment(disk, name)?;
+    Ok(file
+        .bytes()
+        .starts_with(&FileKind::Segment.header(name.salt)))
 }
 
 fn unless_full<T>(outcome: Result<T>) -> Result<Option<T>> {
@@ -146,23 +171,25 @@ fn fill_reserve(space: &mut Space) -> Result<()> {
 
 /// Seals the log's last segment where its last good record ends, and returns the next one.
 /// Under the next one's salt, nothing that lay beyond a torn write can ever pass for a record.
-fn continue_log(space: &mut Space, replay: &mut Replay) -> Result<Blank> {
+fn continue_log(space: &mut Space, replay: &mut Replay) -> Result<EmptySegment> {
     let Some((last, earlier)) = replay.segments.split_last() else {
-        return Blank::prepare(space, FIRST_SEGMENT, Need::Upkeep);
+        return Spare::allocate(space, FIRST_SEGMENT, Need::Recovery)?.open(space);
     };
     for segment in earlier {
-        secure(space, segment)?;
+        rewrite_and_sync(space, segment)?;
     }
     let length = last.end + SEAL_LEN;
     let mut file = open_segment(space.disk.as_mut(), last.name)?;
     if length > file.bytes().len() {
-        space.grow(file.as_mut(), length, Need::Upkeep)?;
+        space.grow(file.as_mut(), length, Need::Recovery)?;
     }
     // Frees room for the next segment.
     file.resize(length)?;
     let next = match replay.blank {
         Some(name) => reopen(space, name)?,
-        None => Blank::prepare(space, SegmentId(last.name.id.0 + 1), Need::Upkeep)?,
+        None => {
+            Spare::allocate(space, SegmentId(last.name.id.0 + 1), Need::Recovery)?.open(space)?
+        }
     };
     let mut seal = Vec::new();
     Head::at(last.end).frame(last.name.salt, &mut seal, |body| {
@@ -171,7 +198,7 @@ fn continue_log(space: &mut Space, replay: &mut Replay) -> Result<Blank> {
     file.write(last.end, &seal)?;
     drop(file);
     let flushed = last.flushed.min(last.end);
-    secure(
+    rewrite_and_sync(
         space,
         &Replayed {
             name: last.name,
@@ -187,7 +214,7 @@ fn continue_log(space: &mut Space, replay: &mut Replay) -> Result<Blank> {
 /// written again first: after a failed flush the system may keep pages in its cache that it no
 /// longer means to write.
 #[track_caller]
-fn secure(space: &mut Space, segment: &Replayed) -> Result<()> {
+fn rewrite_and_sync(space: &mut Space, segment: &Replayed) -> Result<()> {
     if segment.flushed >= segment.end {
         return Ok(());
     }
@@ -195,16 +222,16 @@ fn secure(space: &mut Space, segment: &Replayed) -> Result<()> {
     file.resize(segment.end)?;
     let doubtful = file.bytes()[segment.flushed..segment.end].to_vec();
     file.write(segment.flushed, &doubtful)?;
-    file.flush()
+    file.flush().wait()
 }
 
-fn reopen(space: &mut Space, name: SegmentName) -> Result<Blank> {
+fn reopen(space: &mut Space, name: SegmentName) -> Result<EmptySegment> {
     let mut file = open_segment(space.disk.as_mut(), name)?;
     if file.bytes().len() < HEADER_LEN + SEAL_LEN {
-        space.grow(file.as_mut(), space.geometry.step(), Need::Upkeep)?;
+        space.grow(file.as_mut(), space.geometry.step(), Need::Recovery)?;
     }
-    file.write(0, &FileKind::Segment.header(name.salt))?;
-    Ok(Blank {
+
+    Ok(EmptySegment {
         name,
         file,
         is_reused: false,

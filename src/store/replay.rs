@@ -10,12 +10,12 @@ use super::format::frame::{Frame, Scan};
 use super::format::header::{FileKind, HEADER_LEN};
 use super::format::index::HeapIndex;
 use super::format::names::{
-    DRAFT_SUFFIX, FileName, Origin, SegmentName, UNFINISHED_REPAIR, checkpoint_file,
+    FileName, Origin, SegmentName, TEMP_SUFFIX, UNFINISHED_REPAIR, checkpoint_file,
 };
 use super::format::record::Record;
 use super::format::segment::{ALL_FLUSHED, Reading};
-use super::shelf::{missing, open_segment};
-use super::state::{State, Unfit};
+use super::segment_cache::{missing, open_segment};
+use super::state::{InvalidRecord, State};
 use super::{Position, SegmentId};
 
 pub const FIRST_SEGMENT: SegmentId = SegmentId(1);
@@ -26,7 +26,7 @@ pub struct Inventory {
     pub segments: BTreeSet<SegmentName>,
     pub indexes: BTreeSet<SegmentName>,
     pub checkpoints: BTreeSet<Position>,
-    pub drafts: Vec<String>,
+    pub temp_files: Vec<String>,
 }
 
 impl Inventory {
@@ -38,11 +38,11 @@ impl Inventory {
                 Some(FileName::Index(name)) => inventory.indexes.extend([name]),
                 Some(FileName::Checkpoint(position)) => inventory.checkpoints.extend([position]),
                 None if name
-                    .strip_suffix(DRAFT_SUFFIX)
+                    .strip_suffix(TEMP_SUFFIX)
                     .and_then(FileName::parse)
                     .is_some() =>
                 {
-                    inventory.drafts.push(name);
+                    inventory.temp_files.push(name);
                 }
                 None if name == UNFINISHED_REPAIR => {
                     return Err(needs_repair(disk, "a repair was interrupted".into()));
@@ -90,6 +90,9 @@ pub struct Replay {
     pub segments: Vec<Replayed>,
     /// The segment after those, if it had been prepared.
     pub blank: Option<SegmentName>,
+    /// The segments that the log went on in before a crash tore the end of the last one. Nothing
+    /// in them was ever confirmed.
+    pub abandoned: Vec<SegmentName>,
     /// For the replayed segments that have no index file.
     pub indexes: BTreeMap<SegmentId, HeapIndex>,
     pub records: u64,
@@ -172,7 +175,7 @@ impl Replay {
         name: SegmentName,
     ) -> Result<Option<SegmentName>> {
         let next_id = SegmentId(name.id.0 + 1);
-        let is_followed = self.has_records_from(disk, next_id)?;
+        let is_followed = self.has_frame_from(disk, next_id, shows_predecessor_durable)?;
         let file = open_segment(disk, name)?;
         if FileKind::Segment.salt_of(&name.file(), file.bytes())? != Some(name.salt) {
             // A wiped sector may have taken the segment's only records, and their marks.
@@ -207,7 +210,7 @@ impl Replay {
             };
             // What the checkpoint reflects only needs indexing.
             self.take_in(&frame, at, frame.head.offset >= reflected, &mut index)
-                .map_err(|Unfit(fault)| {
+                .map_err(|InvalidRecord(fault)| {
                     needs_repair(
                         disk,
                         format!("{fault}, in {} at offset {}", name.file(), at.offset),
@@ -236,7 +239,13 @@ impl Replay {
             )),
             next if goes_on => Ok(next),
             blank => {
-                self.blank = blank;
+                let is_empty = !self.has_frame_from(disk, next_id, |_| true)?;
+                self.blank = blank.filter(|_| is_empty);
+                self.abandoned = self
+                    .inventory
+                    .log_from(next_id)
+                    .filter(|name| Some(*name) != self.blank)
+                    .collect();
                 Ok(None)
             }
         }
@@ -248,9 +257,9 @@ impl Replay {
         at: Position,
         is_new: bool,
         index: &mut HeapIndex,
-    ) -> std::result::Result<(), Unfit> {
+    ) -> std::result::Result<(), InvalidRecord> {
         let (record, _) =
-            Record::decode(frame.body).ok_or(Unfit("a record is of no known kind"))?;
+            Record::decode(frame.body).ok_or(InvalidRecord("a record is of no known kind"))?;
         index.extend(record.entry(frame));
         if is_new {
             self.state.apply(&record, at, frame.size())?;
@@ -259,17 +268,28 @@ impl Replay {
         Ok(())
     }
 
-    fn has_records_from(&self, disk: &mut dyn Disk, id: SegmentId) -> Result<bool> {
+    fn has_frame_from(
+        &self,
+        disk: &mut dyn Disk,
+        id: SegmentId,
+        wanted: fn(Frame<'_>) -> bool,
+    ) -> Result<bool> {
         for name in self.inventory.log_from(id) {
             let file = open_segment(disk, name)?;
             // A later format's records must not be taken for none.
             FileKind::Segment.salt_of(&name.file(), file.bytes())?;
-            if Scan::new(file.bytes(), name.salt).frames().next().is_some() {
+            if Scan::new(file.bytes(), name.salt).frames().any(wanted) {
                 return Ok(true);
             }
         }
         Ok(false)
     }
+}
+
+/// Only once the segment before is durable is a segment sealed, or do its frames say that anything
+/// is flushed.
+pub fn shows_predecessor_durable(frame: Frame<'_>) -> bool {
+    frame.head.flushed > 0 || matches!(Record::decode(frame.body), Some((Record::Sealed, _)))
 }
 
 fn needs_repair(disk: &dyn Disk, problem: String) -> StoreError {

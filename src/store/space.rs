@@ -3,7 +3,7 @@
 use super::disk::{Disk, File};
 use super::error::{Result, StoreError};
 use super::format::header::{FileKind, HEADER_LEN};
-use super::format::names::{DRAFT_SUFFIX, RESERVE};
+use super::format::names::RESERVE;
 
 /// Every size in the store follows from that of a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +30,11 @@ impl Geometry {
         self.slice() * 4
     }
 
+    /// The most that one bad sector takes. Only tests have segments small enough to lower it.
+    pub fn block(self) -> usize {
+        (2 * self.slice()).min(4096)
+    }
+
     fn reserve(self) -> usize {
         self.segment / 2 * 3
     }
@@ -38,22 +43,28 @@ impl Geometry {
 /// What room is for, which decides how much of the reserve it may take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
-    /// None of it, and only while the reserve is whole.
+    /// None of it, and only while the reserve is whole. This is also for all work that can wait.
     NewData,
     /// Half of it: the message is stored already, and its old place will be freed.
     MovingData,
-    /// All but what the log may need meanwhile: a compaction can be given up, and an ack cannot.
+    /// All but the shares of checkpoints and the log, since a compaction can be given up.
     Compaction,
-    /// All of it: acks and checkpoints are how room comes back.
-    Upkeep,
+    /// All but the log's share. Checkpoints are how room comes back.
+    Checkpoint,
+    /// All but what the next start needs, since an ack cannot be refused.
+    Log,
+    /// All of it.
+    Recovery,
 }
 
 pub struct Space {
     pub disk: Box<dyn Disk>,
     pub geometry: Geometry,
     reserve: Option<Box<dyn File>>,
-    /// Grows with the checkpoint, so that one more always fits.
-    reserve_target: usize,
+    /// What the reserve holds beyond its fixed size, so that one more checkpoint always fits.
+    checkpoint_share: usize,
+    /// The reserve was whole once, and nothing has been taken from it since.
+    is_untouched: bool,
     /// No room to speak of has been found since the start, or since some was refused.
     pub is_full: bool,
 }
@@ -65,7 +76,8 @@ impl Space {
             disk,
             geometry,
             reserve,
-            reserve_target: geometry.reserve(),
+            checkpoint_share: 0,
+            is_untouched: false,
             is_full: true,
         })
     }
@@ -75,52 +87,59 @@ impl Space {
     }
 
     pub fn takes_new_data(&self) -> bool {
-        self.reserve_len() >= self.geometry.reserve()
+        self.is_untouched || self.reserve_len() >= self.target()
     }
 
+    /// Whether the log has used so much of the reserve that reclaiming room has to go first.
+    pub fn is_reserve_low(&self) -> bool {
+        !self.is_untouched && self.reserve_len() < self.floor(Need::MovingData)
+    }
+
+    /// Checkpoints may grow by half between one and the next.
     pub fn allow_for_checkpoint(&mut self, size: usize) {
         let step = self.geometry.step();
-        self.reserve_target = self.geometry.reserve() + size / step * step;
+        self.checkpoint_share = (size + size / 2) / step * step;
     }
 
     pub fn wants_refill(&self) -> bool {
-        self.is_full || self.reserve_len() < self.reserve_target
+        self.is_full || self.reserve_len() < self.target()
     }
 
     /// Makes the reserve a step larger or, once it is whole, checks that there is room beyond it.
     pub fn refill(&mut self) -> Result<()> {
-        let (length, step) = (self.reserve_len(), self.geometry.segment / 4);
+        let (length, target) = (self.reserve_len(), self.target());
         let reserve = match &mut self.reserve {
             Some(reserve) => reserve,
             None => self.reserve.insert(self.disk.create(RESERVE)?),
         };
-        let is_probe = length >= self.reserve_target;
-        reserve.resize(if is_probe {
-            length + step
-        } else {
-            self.reserve_target.min(length + step)
-        })?;
+        let step = self.geometry.segment / 4;
+        if length >= target {
+            self.is_untouched = true;
+            reserve.resize(length + step)?;
+            reserve.resize(target)?;
+            if std::mem::take(&mut self.is_full) {
+                // Blocks that a power cut took from the reserve would be free for anyone.
+                reserve.flush().wait()?;
+            }
+            return Ok(());
+        }
+        let grown = reserve.resize(target.min(length + step));
+        self.is_untouched &= grown.is_ok();
+        self.is_full |= grown.is_err();
+        grown?;
         if length < HEADER_LEN {
             reserve.write(0, &FileKind::Reserve.header(0))?;
-        }
-        if is_probe {
-            reserve.resize(self.reserve_target)?;
-            if self.is_full {
-                // Blocks that a power cut took from the reserve would be free for anyone.
-                reserve.flush()?;
-            }
-            self.is_full = false;
         }
         Ok(())
     }
 
     pub fn grow(&mut self, file: &mut dyn File, length: usize, need: Need) -> Result<()> {
         let growth = length - file.bytes().len();
-        self.insist(growth, need, |_| file.resize(length))
+        self.retry_with_reserve(growth, need, |_| file.resize(length))
     }
 
     /// Repeats `attempt` while the disk is full and `need` may free more of the reserve.
-    fn insist<T>(
+    pub(super) fn retry_with_reserve<T>(
         &mut self,
         bytes: usize,
         need: Need,
@@ -131,70 +150,36 @@ impl Space {
                 Err(StoreError::Full) => self.is_full = true,
                 outcome => return outcome,
             }
-            let floor = match need {
-                Need::NewData => return Err(StoreError::Full),
-                Need::MovingData => self.geometry.reserve() / 2,
-                Need::Compaction => self.geometry.reserve() / 8,
-                Need::Upkeep => HEADER_LEN,
-            };
             let left = self
                 .reserve_len()
                 .checked_sub(bytes.max(self.geometry.slice()));
-            match (left.filter(|left| *left >= floor), &mut self.reserve) {
+            match (
+                left.filter(|left| *left >= self.floor(need)),
+                &mut self.reserve,
+            ) {
                 (Some(left), Some(reserve)) => reserve.resize(left)?,
                 _ => return Err(StoreError::Full),
             }
+            self.is_untouched = false;
         }
     }
-}
 
-/// A file being written under a temporary name, so that under its own it is whole or absent.
-pub struct Draft {
-    name: String,
-    need: Need,
-    flushed: usize,
-    pub file: Box<dyn File>,
-}
-
-impl Draft {
-    pub fn start(space: &mut Space, name: String, need: Need) -> Result<Self> {
-        let file = space.insist(0, need, |disk| {
-            disk.create(&format!("{name}{DRAFT_SUFFIX}"))
-        })?;
-        Ok(Self {
-            name,
-            need,
-            flushed: 0,
-            file,
-        })
+    fn target(&self) -> usize {
+        self.geometry.reserve() + self.checkpoint_share
     }
 
-    pub fn written(&self) -> usize {
-        self.file.bytes().len()
-    }
-
-    /// Flushes as it goes, because flushing megabytes at the end would hold the loop.
-    #[track_caller]
-    pub fn append(&mut self, space: &mut Space, bytes: &[u8], is_last: bool) -> Result<()> {
-        let offset = self.written();
-        space.grow(self.file.as_mut(), offset + bytes.len(), self.need)?;
-        self.file.write(offset, bytes)?;
-        if is_last || self.written() - self.flushed >= space.geometry.slice() / 2 {
-            self.file.flush()?;
-            self.flushed = self.written();
+    /// What `need` has to leave of the reserve.
+    fn floor(&self, need: Need) -> usize {
+        let for_recovery = HEADER_LEN + self.geometry.step();
+        let for_log = self.geometry.reserve() / 8;
+        match need {
+            Need::NewData => usize::MAX,
+            Need::MovingData => self.geometry.reserve() / 2 + self.checkpoint_share,
+            Need::Compaction => for_log + self.checkpoint_share,
+            Need::Checkpoint => for_log.max(for_recovery),
+            Need::Log => for_recovery,
+            Need::Recovery => HEADER_LEN,
         }
-        Ok(())
-    }
-
-    /// The name is durable only once the directory is flushed.
-    pub fn publish(&self, space: &mut Space) -> Result<()> {
-        let draft = format!("{}{DRAFT_SUFFIX}", self.name);
-        space.insist(0, Need::Upkeep, |disk| disk.rename(&draft, &self.name))
-    }
-
-    pub fn abandon(self, space: &mut Space) -> Result<()> {
-        drop(self.file);
-        space.disk.remove(&format!("{}{DRAFT_SUFFIX}", self.name))
     }
 }
 
@@ -202,19 +187,26 @@ impl Draft {
 mod tests {
     use super::*;
     use crate::store::disk::MemoryDisk;
+    use crate::store::temp_file::TempFile;
 
     #[test]
-    fn a_compaction_that_does_not_fit_leaves_room_for_the_log() {
-        let geometry = Geometry { segment: 64 << 10 };
-        let disk = MemoryDisk::new(geometry.reserve() as u64);
-        let mut space = Space::open(Box::new(disk), geometry).unwrap();
-        while space.refill().is_ok() {}
-        let mut output = Draft::start(&mut space, "output".into(), Need::Compaction).unwrap();
-        while output.append(&mut space, &[1; 512], false).is_ok() {}
-        assert!(output.written() > geometry.segment);
+    fn no_file_that_can_be_given_up_takes_the_room_of_the_log_or_of_the_next_start() {
+        for need in [Need::Compaction, Need::Checkpoint] {
+            let geometry = Geometry { segment: 64 << 10 };
+            let disk = MemoryDisk::new(geometry.reserve() as u64);
+            let mut space = Space::open(Box::new(disk), geometry).unwrap();
+            while space.refill().is_ok() {}
+            let mut output = TempFile::start(&mut space, "output".into(), need).unwrap();
+            while output.append(&mut space, &[1; 512]).is_ok() {}
+            assert!(output.written() > geometry.segment);
 
-        let mut log = space.disk.create("log").unwrap();
-        let grown = space.grow(log.as_mut(), 4 * geometry.step(), Need::Upkeep);
-        assert_eq!(grown, Ok(()));
+            let mut log = space.disk.create("log").unwrap();
+            let mut grow = |need| {
+                let length = log.bytes().len() + geometry.step();
+                space.grow(log.as_mut(), length, need).is_ok()
+            };
+            assert!((0..).take_while(|_| grow(Need::Log)).count() >= 4);
+            assert!(grow(Need::Recovery));
+        }
     }
 }

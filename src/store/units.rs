@@ -43,6 +43,12 @@ impl Seq {
     }
 }
 
+impl SubscriptionId {
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+}
+
 impl DestinationId {
     pub fn lane(self, priority: u8) -> LaneId {
         LaneId(self.0 << 4 | u64::from(priority.min(MAX_PRIORITY)))
@@ -58,6 +64,13 @@ impl LaneId {
     /// Holds the current definition of every destination and subscription, so that compaction
     /// carries them along and a store can be rebuilt from its segments alone.
     pub const CATALOG: Self = Self(0);
+
+    pub fn cursor(self, subscription: SubscriptionId) -> CursorId {
+        CursorId {
+            lane: self,
+            subscription,
+        }
+    }
 
     pub fn destination(self) -> DestinationId {
         DestinationId(self.0 >> 4)
@@ -75,6 +88,7 @@ impl Stamp {
         Self(time.0.saturating_mul(Self::PER_MILLISECOND))
     }
 
+    /// For the time at which a message was stored, see `State::time_of`.
     pub fn time(self) -> Timestamp {
         Timestamp(self.0 / Self::PER_MILLISECOND)
     }
@@ -105,6 +119,19 @@ pub struct Tally {
 impl Tally {
     pub fn one(bytes: u64) -> Self {
         Self { messages: 1, bytes }
+    }
+
+    /// The lower of each of the two numbers.
+    pub fn least(self, other: Self) -> Self {
+        Self {
+            messages: self.messages.min(other.messages),
+            bytes: self.bytes.min(other.bytes),
+        }
+    }
+
+    /// Whether neither number is above that of `room`.
+    pub fn fits(self, room: Self) -> bool {
+        self.messages <= room.messages && self.bytes <= room.bytes
     }
 
     /// Damage can hide a lost message's size. This keeps such an error from showing as bytes
@@ -211,11 +238,13 @@ pub enum Cause {
     Purged,
     /// Its record was damaged.
     Lost,
+    /// An operator moved it to another backlog.
+    Moved,
 }
 
 /// Messages by [`Cause`]. Arithmetic wraps, as that of [`Tally`] does.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Outcomes([u64; 7]);
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Outcomes(pub(super) [u64; Cause::Moved as usize + 1]);
 
 impl Outcomes {
     pub fn count(&mut self, cause: Cause, messages: u64) {
@@ -226,11 +255,23 @@ impl Outcomes {
         Self(self.0.map(u64::wrapping_neg))
     }
 
+    /// The messages that were owed and have left, whatever the cause.
+    pub fn departed(self) -> u64 {
+        let all = self.0.into_iter().fold(0, u64::wrapping_add);
+        all.wrapping_sub(self[Cause::Filtered])
+    }
+
     /// The messages that were owed and will never be delivered.
     pub fn missed(self) -> u64 {
-        [Cause::Expired, Cause::Dropped, Cause::Purged, Cause::Lost]
-            .into_iter()
-            .fold(0, |sum, cause| sum.wrapping_add(self[cause]))
+        [
+            Cause::Expired,
+            Cause::Dropped,
+            Cause::Purged,
+            Cause::Lost,
+            Cause::Moved,
+        ]
+        .into_iter()
+        .fold(0, |sum, cause| sum.wrapping_add(self[cause]))
     }
 }
 

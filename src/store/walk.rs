@@ -57,7 +57,7 @@ impl Store {
             }
             if segment.name != self.log.name() {
                 let opened = self
-                    .shelf
+                    .segment_cache
                     .open(self.space.disk.as_mut(), segment.name)
                     .map(drop);
                 self.or_stop(opened).ok()?;
@@ -67,7 +67,9 @@ impl Store {
                 if segment.name != self.log.name() {
                     continue;
                 }
-                (walk.offset < self.log.end()).then_some(())?;
+                if walk.offset >= self.log.end() {
+                    return None;
+                }
             }
             return Some(Position {
                 segment: segment.name.id,

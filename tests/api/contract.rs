@@ -130,7 +130,7 @@ fn the_document_has_exactly_the_routes_and_their_parameters() {
         )
     });
     let served: BTreeSet<_> = served
-        .chain([("GET".into(), "/healthz", BTreeSet::new())])
+        .chain(["/healthz", "/livez", "/readyz"].map(|path| ("GET".into(), path, BTreeSet::new())))
         .collect();
     let documented: BTreeSet<_> = documented.collect();
     let differences: Vec<_> = documented.symmetric_difference(&served).collect();
@@ -169,12 +169,12 @@ fn the_broker_serves_the_document_and_takes_every_documented_choice() {
 
 #[test]
 fn the_schema_check_notices_a_wrong_a_missing_and_an_extra_field() {
-    let schema = json!({ "$ref": "#/components/schemas/Purged" });
-    assert_eq!(conforms(&json!({ "purged": 1 }), &schema), Ok(()));
+    let schema = json!({ "$ref": "#/components/schemas/Acknowledged" });
+    assert_eq!(conforms(&json!({ "acknowledged": 1 }), &schema), Ok(()));
     for wrong in [
-        json!({ "purged": "1" }),
+        json!({ "acknowledged": "1" }),
         json!({}),
-        json!({ "purged": 1, "more": 2 }),
+        json!({ "acknowledged": 1, "more": 2 }),
     ] {
         assert!(conforms(&wrong, &schema).is_err(), "{wrong}");
     }

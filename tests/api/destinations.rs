@@ -94,17 +94,17 @@ fn a_topic_counts_a_message_once_while_anyone_is_owed_it() {
             );
             broker.restart();
         }
-        assert_eq!(
-            api.act(&format!("POST durable/purge?{low}")),
-            json!({ "purged": 4 })
+        assert_has(
+            &api.act(&format!("POST durable/purge?{low}")),
+            json!({ "purged": 4 }),
         );
         api.shows(
             "topic?name=orders",
             json!({ "pending": 3, "purged": 4, "retained": retained }),
         );
-        assert_eq!(
-            api.act("POST topic/purge?name=orders"),
-            json!({ "purged": 3 })
+        assert_has(
+            &api.act("POST topic/purge?name=orders"),
+            json!({ "purged": 3 }),
         );
         broker.restart();
         api.shows(
@@ -134,9 +134,9 @@ fn a_purge_leaves_what_is_in_flight_and_the_next_message_tells_of_it() {
     ];
     client.send("SUBSCRIBE", &headers, "").unwrap();
     api.comes_to_show("queue?name=work", json!({ "in_flight": 2, "consumers": 1 }));
-    assert_eq!(
-        api.act("POST queue/purge?name=work"),
-        json!({ "purged": 4998 })
+    assert_has(
+        &api.act("POST queue/purge?name=work"),
+        json!({ "purged": 4998 }),
     );
     api.refuses(
         "DELETE queue?name=work",

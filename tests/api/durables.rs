@@ -54,7 +54,16 @@ fn the_client_id_policy_tells_two_durables_apart() {
     );
     api.ok("POST durables", new("first", false));
     api.refuses("POST durables", new("third", false), 409, "exists already");
-    api.shows("durable?client_id=app&name=a", json!({ "topic": "first" }));
+    api.refuses(
+        "DELETE durable?client_id=app&name=a",
+        Value::Null,
+        409,
+        "ambiguous",
+    );
+    api.shows(
+        "durable?client_id=app&name=a&unrestricted=false",
+        json!({ "topic": "first" }),
+    );
     api.shows(
         "durable?client_id=app&name=a&unrestricted=true",
         json!({ "topic": "second" }),

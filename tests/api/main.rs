@@ -1,10 +1,11 @@
 //! The HTTP API. Every response that a test gets is held to the OpenAPI document.
 
+mod accidents;
 mod client;
 mod contract;
+mod dead_letters;
 mod destinations;
 mod durables;
-mod letters;
 mod listings;
 mod messages;
 mod metrics;
@@ -16,3 +17,4 @@ mod slices;
 mod support;
 mod trace;
 mod transactions;
+mod truth;

@@ -69,7 +69,12 @@ fn with_users_all_but_the_health_check_needs_a_login() {
     ] {
         wrong.refuses("GET overview", Value::Null, 401, "needs a user name");
     }
-    log_in(&api, "app", PASSWORD).refuses("GET overview", Value::Null, 403, "no admin right");
+    log_in(&api, "app", PASSWORD).refuses(
+        "GET overview",
+        Value::Null,
+        403,
+        "no admin or monitor right",
+    );
     assert_contains(&broker.log(), "refused the login of user \"nobody\"");
 }
 

@@ -24,8 +24,8 @@ fn prepare_two(broker: &Broker) {
         Scenario::open(&Config::parse("").unwrap(), Box::new(disk), geometry, now).unwrap();
     let connection = scenario.connect("durable");
     let consumer = scenario
-        .broker
-        .consume(connection, durable_spec("orders", 2), now)
+        .client(connection)
+        .consume(durable_spec("orders", 2))
         .unwrap();
     scenario.settle().unwrap();
     for (branch, received) in (1..).zip(scenario.take(consumer)) {
@@ -34,24 +34,15 @@ fn prepare_two(broker: &Broker) {
             global: b"g".to_vec(),
             branch: vec![branch],
         });
-        scenario.broker.begin(connection, &id).unwrap();
+        scenario.client(connection).begin(&id).unwrap();
         scenario.ack(&received, Some(&id));
         for body in ["a", "b"] {
             scenario
-                .broker
-                .publish(
-                    connection,
-                    Address::queue("work"),
-                    &text(body),
-                    Some(&id),
-                    now,
-                )
+                .client(connection)
+                .publish(Address::queue("work"), &text(body), Some(&id))
                 .unwrap();
         }
-        assert_eq!(
-            scenario.broker.prepare(connection, &id, now),
-            Ok(Vote::Prepared)
-        );
+        assert_eq!(scenario.client(connection).prepare(&id), Ok(Vote::Prepared));
     }
     scenario.broker.close().unwrap();
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use restante::broker::Patience;
+use restante::broker::Timeout;
 use restante::message::Timestamp;
 
 use crate::scenario::{Story, durable_spec, queue_spec, texts};
@@ -50,12 +50,27 @@ fn a_step_forward_ends_no_retention() {
 #[test]
 fn a_pull_ends_on_time_when_the_clock_goes_back() {
     let mut story = Story::new("");
-    let (_, consumer) = story.consume("reader", queue_spec("empty", 0));
-    let (timeout, now) = (Patience::For(Duration::from_secs(1)), story.now);
-    story.broker.pull(consumer, timeout, now);
+    let (connection, consumer) = story.consume("reader", queue_spec("empty", 0));
+    let timeout = Timeout::After(Duration::from_secs(1));
+    story.client(connection).pull(consumer, 1, timeout);
     step_clock(&mut story, -HOUR);
     story.pass(999);
     assert_eq!(story.inbox.drained, []);
     story.pass(1);
     assert_eq!(story.inbox.drained, [consumer]);
+}
+
+#[test]
+fn one_message_from_a_clock_far_ahead_spoils_the_time_of_no_other() {
+    let mut story = Story::new("[topic.news]\nretain_for = '1 min'");
+    story.register("away", durable_spec("other", 1));
+    step_clock(&mut story, 365 * DAY);
+    story.publish("other", &["from the future"]);
+    step_clock(&mut story, -365 * DAY);
+    let mut story = story.restart();
+    story.publish("news", &["now"]);
+    let store = story.broker.store();
+    assert_eq!(store.time_of(store.last_stamp()), story.now.wall);
+    story.pass(62_000);
+    assert_eq!(story.broker.store().live().messages, 1);
 }

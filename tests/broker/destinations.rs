@@ -21,8 +21,8 @@ fn a_group_can_take_many_virtual_topics_by_a_pattern() {
 
     let publisher = story.publisher;
     story
-        .broker
-        .delete_destination(publisher, all().address.borrowed())
+        .client(publisher)
+        .delete_destination(all().address.borrowed())
         .unwrap();
     story.publish("VirtualTopic.y", &["4"]);
     assert!(story.drain("all", all()).is_empty());
@@ -32,13 +32,13 @@ fn a_group_can_take_many_virtual_topics_by_a_pattern() {
 fn wildcard_consumers_times_their_destinations_have_a_limit() {
     let mut story = Story::new("[limits]\nmax_destinations = 100\nmax_consumers = 100");
     (0..99).for_each(|topic| story.publish(&topic.to_string(), &[""]));
-    let (greedy, now) = (story.connect("greedy"), story.now);
+    let greedy = story.connect("greedy");
     let everything = || ConsumerSpec::new(Address::topic(">".into()), 1);
-    let outcomes = (0..42).map(|_| story.broker.consume(greedy, everything(), now));
+    let outcomes = (0..42).map(|_| story.client(greedy).consume(everything()));
     let refusals: Vec<_> = outcomes
         .filter_map(|outcome| Some(outcome.err()?.kind))
         .collect();
-    assert_eq!(refusals, [RefusalKind::NoRoom]);
+    assert_eq!(refusals, [RefusalKind::NoRoom; 29]);
 
     story.leave(greedy, Seen::All);
     let (_, consumer) = story.consume("modest", everything());

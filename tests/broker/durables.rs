@@ -1,6 +1,6 @@
 //! Who may use a durable subscription, and what it is owed.
 
-use restante::broker::{ConsumerSpec, RefusalKind, Seen, dead_letters};
+use restante::broker::{AckKind, ConsumerSpec, RefusalKind, Seen, dead_letters};
 use restante::message::Address;
 
 use crate::scenario::{Story, durable_spec, queue_spec, text, texts};
@@ -10,15 +10,12 @@ fn a_sharable_one_in_use_can_be_neither_changed_nor_deleted() {
     let mut story =
         Story::new("[client.app]\nclient_id_policy = \"unrestricted\"\nsharing = \"sharable\"");
     let (_, first) = story.consume("app", durable_spec("t", 1));
-    let (other, now) = (story.connect("app"), story.now);
-    let changed = story
-        .broker
-        .consume(other, durable_spec("u", 1), now)
-        .map(drop);
-    for outcome in [changed, story.broker.unsubscribe(other, "durable")] {
+    let other = story.connect("app");
+    let changed = story.client(other).consume(durable_spec("u", 1)).map(drop);
+    for outcome in [changed, story.client(other).unsubscribe("durable", false)] {
         assert_eq!(
             outcome.map_err(|refusal| refusal.kind),
-            Err(RefusalKind::Invalid)
+            Err(RefusalKind::InUse)
         );
     }
     story.publish("t", &["1"]);
@@ -34,10 +31,10 @@ fn no_local_keeps_out_every_connection_of_its_client_id() {
     let mut story = Story::new("");
     story.register("app", spec.clone());
     let mut story = story.restart();
-    let (own, now) = (story.connect("app"), story.now);
+    let own = story.connect("app");
     story
-        .broker
-        .publish(own, Address::topic("t"), &text("own"), None, now)
+        .client(own)
+        .publish(Address::topic("t"), &text("own"), None)
         .unwrap();
     story.leave(own, Seen::All);
     story.publish("t", &["foreign"]);
@@ -65,6 +62,42 @@ fn only_deliveries_that_were_seen_count_towards_the_limit_also_across_restarts()
     assert_eq!(deliveries, [0, 1, 1]);
     assert_eq!(
         texts(&story.drain("reader", queue_spec(dead_letters::QUEUE, 1))),
+        ["bad"]
+    );
+}
+
+#[test]
+fn a_respelt_selector_or_list_of_topics_keeps_the_backlog() {
+    let spec = |topics, selector: &str| ConsumerSpec {
+        selector: Some(selector.into()),
+        ..durable_spec(topics, 10)
+    };
+    let mut story = Story::new("");
+    story.register("app", spec("t,u", "JMSPriority<9"));
+    story.publish("t", &["kept"]);
+    assert_eq!(
+        texts(&story.drain("app", spec("u, t", " (JMSPriority < 9)"))),
+        ["kept"]
+    );
+}
+
+#[test]
+fn a_wildcard_gets_the_first_dead_letter_and_failing_that_leaves_it_for_another() {
+    let mut story = Story::new("");
+    story
+        .try_publish(Address::queue("q"), &text("bad"))
+        .unwrap();
+    let (_, consumer) = story.consume("wide", queue_spec(">", 10));
+    for queue in ["q", dead_letters::QUEUE] {
+        story.pass(0);
+        let received = story.take(consumer).remove(0);
+        assert_eq!(received.destination.name, queue);
+        story.answer(&received, AckKind::Poison { cause: "" });
+    }
+    story.pass(5000);
+    assert_eq!(story.take(consumer), []);
+    assert_eq!(
+        texts(&story.drain("other", queue_spec(dead_letters::QUEUE, 1))),
         ["bad"]
     );
 }

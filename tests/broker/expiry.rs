@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::time::Duration;
 
-use restante::broker::{ConsumerSpec, MISSED_PROPERTY, Seen, Verdict, dead_letters};
+use restante::broker::{AckKind, ConsumerSpec, MISSED_PROPERTY, Seen, dead_letters};
 use restante::message::{Address, Message, Properties, Value};
 use restante::store::Cause;
 
@@ -22,10 +22,7 @@ fn publish_expiring(story: &mut Story, message: &Message<'_>, count: usize) {
 
 /// Pending, consumed and expired.
 fn counts(story: &Story, client_id: &str) -> [u64; 3] {
-    let (state, id) = (
-        story.broker.store().state(),
-        story.durable(client_id).unwrap(),
-    );
+    let (state, id) = (story.broker.store(), story.durable(client_id).unwrap());
     let outcomes = state.outcomes(id);
     [
         state.pending(id).messages,
@@ -198,7 +195,7 @@ fn a_topic_can_log_them_wherever_they_are() {
     let topics = ["waiting", "in-flight", "on-the-heap", "at-the-client"];
     story.register("away", durable_spec(topics[0], 10));
     story.consume("slow", durable_spec(topics[1], 10));
-    let (_, plain) = story.consume(
+    let (connection, plain) = story.consume(
         "plain",
         ConsumerSpec::new(Address::topic(topics[2].into()), 0),
     );
@@ -207,9 +204,10 @@ fn a_topic_can_log_them_wherever_they_are() {
         .iter()
         .for_each(|topic| story.publish(topic, &["late"]));
     let received = story.take(early);
-    story.answer(&received[0], Verdict::Expired);
-    story.pass(6000);
-    story.broker.set_prefetch(plain, 1);
+    story.pass(4500);
+    story.answer(&received[0], AckKind::Expired);
+    story.pass(1500);
+    story.client(connection).set_prefetch(plain, 1);
     story.pass(0);
     let lines = LINES.lock().unwrap().clone();
     let logged = topics.map(|topic| lines.iter().filter(|line| line.contains(topic)).count());

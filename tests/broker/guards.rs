@@ -2,7 +2,7 @@
 
 use restante::auth::hash_password_with_iterations;
 use restante::broker::{
-    ConnectionId, ConsumerSpec, Login, Progress, RefusalKind, Seen, TransactionId,
+    Completion, ConnectionId, ConsumerSpec, Login, RefusalKind, Seen, TransactionId,
 };
 use restante::config::Config;
 use restante::message::{Address, Message, MessageId};
@@ -29,11 +29,11 @@ fn queue() -> ConsumerSpec {
 #[test]
 fn a_name_cannot_hide_a_second_scheme() {
     let mut story = Story::new("");
-    let (connection, now) = (story.connect("sly"), story.now);
+    let connection = story.connect("sly");
     for name in ["topic://queue://>", "topic://topic://>", "a,topic:// b"] {
         let refusal = story
-            .broker
-            .consume(connection, durable_spec(name, 1), now)
+            .client(connection)
+            .consume(durable_spec(name, 1))
             .unwrap_err();
         assert_eq!(refusal.kind, RefusalKind::InvalidDestination, "{name}");
     }
@@ -59,49 +59,37 @@ fn a_user_cannot_pass_anothers_message_off_as_resent() {
             ..Login::default()
         };
         assert_eq!(
-            scenario.broker.connect(ConnectionId(id), login, START),
-            Ok(Progress::Pending)
+            scenario.client(ConnectionId(id)).connect(login),
+            Ok(Completion::Pending)
         );
         scenario.settle().unwrap();
         scenario
-            .broker
-            .publish(
-                ConnectionId(id),
-                Address::queue("q"),
-                &numbered(1, ""),
-                None,
-                START,
-            )
+            .client(ConnectionId(id))
+            .publish(Address::queue("q"), &numbered(1, ""), None)
             .unwrap();
     }
-    assert_eq!(scenario.broker.store().state().live().messages, 2);
+    assert_eq!(scenario.broker.store().live().messages, 2);
 }
 
 #[test]
 fn a_large_commit_that_is_replayed_while_it_moves_is_stored_once() {
     let mut story = Story::new("");
-    let (body, id, now) = ("x".repeat(4000), TransactionId::Local(1), story.now);
+    let (body, id) = ("x".repeat(4000), TransactionId::Local(1));
     for _ in 0..2 {
         let connection = story.log_in(Login {
             resends: true,
             ..Login::default()
         });
-        story.broker.begin(connection, &id).unwrap();
+        story.client(connection).begin(&id).unwrap();
         for sequence in 1..=300 {
             story
-                .broker
-                .publish(
-                    connection,
-                    Address::queue("q"),
-                    &numbered(sequence, &body),
-                    Some(&id),
-                    now,
-                )
+                .client(connection)
+                .publish(Address::queue("q"), &numbered(sequence, &body), Some(&id))
                 .unwrap();
         }
         assert_eq!(
-            story.broker.commit(connection, &id, now),
-            Ok(Progress::Pending)
+            story.client(connection).commit(&id),
+            Ok(Completion::Pending)
         );
         story.leave(connection, Seen::All);
     }

@@ -1,7 +1,7 @@
 //! Limits on backlogs, and what subscribers are told of them.
 
-use restante::broker::{ConsumerSpec, MISSED_PROPERTY, RefusalKind, Seen, TransactionId, Verdict};
-use restante::message::{Address, Value};
+use restante::broker::{AckKind, ConsumerSpec, MISSED_PROPERTY, RefusalKind, Seen, TransactionId};
+use restante::message::{Address, Message, Value};
 use restante::store::Cause;
 
 use crate::scenario::{Story, durable_spec, text, texts};
@@ -75,10 +75,7 @@ fn discarding_hits_only_the_subscriber_that_is_behind() {
 
     let mut story = story.restart();
     let away = story.durable("away").unwrap();
-    assert_eq!(
-        story.broker.store().state().outcomes(away)[Cause::Dropped],
-        3
-    );
+    assert_eq!(story.broker.store().outcomes(away)[Cause::Dropped], 3);
     let received = story.drain("away", durable_spec("t", 10));
     assert_eq!(texts(&received), ["4", "5"]);
     let told: Vec<_> = received
@@ -148,10 +145,10 @@ fn a_message_that_the_store_discards_in_flight_counts_as_dropped_if_it_then_fail
     story.publish("t", &["1"]);
     story.publish("t", &["2"]);
     let first = story.take(consumer).remove(0);
-    story.answer(&first, Verdict::Poison { cause: "" });
+    story.answer(&first, AckKind::Poison { cause: "" });
     story.pass(0);
     let slow = story.durable("slow").unwrap();
-    let outcomes = story.broker.store().state().outcomes(slow);
+    let outcomes = story.broker.store().outcomes(slow);
     assert_eq!([outcomes[Cause::Dropped], outcomes[Cause::Expired]], [1, 0]);
     let second = story.take(consumer).remove(0);
     assert_eq!(second.property(MISSED_PROPERTY), Some(Value::Long(1)));
@@ -173,4 +170,30 @@ fn a_full_store_discards_exactly_its_excess_also_when_that_takes_many_turns() {
         texts(&story.drain("away", durable_spec(">", 10))),
         bodies[19_900..]
     );
+}
+
+#[test]
+fn messages_that_many_selectors_keep_out_fill_none_of_their_subscriptions() {
+    let mut story = Story::new("[topic.t]\nmax_messages = 1000");
+    let names: Vec<_> = (0..100).map(|number| number.to_string()).collect();
+    for name in &names {
+        story.register(
+            name,
+            ConsumerSpec {
+                selector: Some(format!("JMSType = '{name}'")),
+                ..durable_spec("t", 1)
+            },
+        );
+    }
+    for type_name in std::iter::repeat_n("none", 30_000).chain(names.iter().map(String::as_str)) {
+        story
+            .try_publish(
+                Address::topic("t"),
+                &Message {
+                    type_name: Some(type_name),
+                    ..text("")
+                },
+            )
+            .unwrap();
+    }
 }

@@ -2,19 +2,21 @@
 
 mod abandoned;
 mod clock_steps;
+mod competing_consumers;
 mod destinations;
 mod durables;
 mod expiry;
 mod guards;
 mod limits;
-mod medley;
 mod model;
-mod plain;
+mod non_durables;
 #[path = "../support/random.rs"]
 mod random;
+mod random_policies;
 mod random_walk;
 mod retention;
-mod rivals;
+mod rights;
+mod room;
 #[path = "../scenario/mod.rs"]
 mod scenario;
 mod schedule;

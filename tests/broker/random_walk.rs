@@ -4,10 +4,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use restante::broker::{
-    ConnectionId, ConsumerId, ConsumerSpec, Seen, Span, Tag, TransactionId, Verdict, Vote,
+    AckKind, ConnectionId, ConsumerId, ConsumerSpec, Seen, Selection, Tag, TransactionId, Vote,
     dead_letters,
 };
 use restante::message::{Address, Message, Properties, Timestamp, Value, Xid};
+use restante::store::Stamp;
 
 use crate::model::{Backlog, Letter, Model, Place};
 use crate::random::Random;
@@ -26,7 +27,7 @@ struct Client {
     consumer: ConsumerId,
     prefetch: usize,
     /// By the model's number for each delivery that this consumer has had.
-    tags: BTreeMap<u64, Tag>,
+    tags: BTreeMap<u64, (Tag, Stamp)>,
     transaction: Option<Transaction>,
 }
 
@@ -131,14 +132,14 @@ impl Walk {
                 "deliveries to client {index}"
             );
             for (owed, got) in expected.iter().zip(received) {
-                client
-                    .tags
-                    .extend(delivery_of(owed.place).map(|delivery| (delivery, got.tag)));
+                client.tags.extend(
+                    delivery_of(owed.place).map(|delivery| (delivery, (got.tag, got.stamp))),
+                );
             }
         }
         for client in 0..DURABLES {
             let durable = self.story.durable(&client.to_string());
-            let pending = durable.map(|id| self.story.broker.store().state().pending(id).messages);
+            let pending = durable.map(|id| self.story.broker.store().pending(id).messages);
             let owed = self
                 .model
                 .backlogs
@@ -185,7 +186,7 @@ impl Walk {
             properties: Properties(&properties),
             ..text(&body)
         };
-        let now = self.story.now;
+
         if let Some(Client {
             connection,
             transaction: Some(transaction),
@@ -193,8 +194,8 @@ impl Walk {
         }) = self.clients.get_mut(&client)
         {
             self.story
-                .broker
-                .publish(*connection, to, &message, Some(&transaction.id), now)
+                .client(*connection)
+                .publish(to, &message, Some(&transaction.id))
                 .unwrap();
             transaction.letters.push(letter);
         } else {
@@ -250,7 +251,7 @@ impl Walk {
         let tags: Vec<_> = self.clients[&index]
             .tags
             .iter()
-            .map(|(delivery, tag)| (*delivery, Seen::Through(*tag)))
+            .map(|(delivery, (_, stamp))| (*delivery, Seen::Through(*stamp)))
             .collect();
         let (seen_through, seen) = self.pick(
             &[
@@ -264,8 +265,8 @@ impl Walk {
         if index < DURABLES && self.random.below(8) == 0 {
             let connection = self.story.connect(&index.to_string());
             self.story
-                .broker
-                .unsubscribe(connection, "durable")
+                .client(connection)
+                .unsubscribe("durable", false)
                 .unwrap();
             self.model.backlogs.remove(&index);
             self.story.leave(connection, seen);
@@ -286,10 +287,11 @@ impl Walk {
         while let Some(index) = self.clients.keys().next().copied() {
             self.forget(index, u64::MAX);
         }
-        let story = self.story.restart();
+        let mut story = self.story.restart();
         let recovered: BTreeSet<_> = story
-            .broker
-            .recover(story.publisher)
+            .publisher()
+            .recover()
+            .unwrap()
             .into_iter()
             .map(TransactionId::Xa)
             .collect();
@@ -313,29 +315,34 @@ impl Walk {
             return;
         }
         let (last, is_cumulative) = (self.pick(&held), self.random.below(3) == 0);
-        let verdict = self.pick(&[
-            Verdict::Consumed,
-            Verdict::Consumed,
-            Verdict::Consumed,
-            Verdict::Received,
-            Verdict::Poison { cause: "" },
+        let kind = self.pick(&[
+            AckKind::Consumed,
+            AckKind::Consumed,
+            AckKind::Consumed,
+            AckKind::Received,
+            AckKind::Poison { cause: "" },
         ]);
-        let is_cumulative = is_cumulative && verdict == Verdict::Consumed;
-        let (client, now) = (&self.clients[&index], self.story.now);
-        let span = if is_cumulative {
-            Span::through(client.tags[&last])
+        // A dead letter that fails stays, which has a test of its own.
+        let kind = if index == CLIENTS as usize - 1 && kind != AckKind::Received {
+            AckKind::Consumed
         } else {
-            Span::one(client.tags[&last])
+            kind
+        };
+        let is_cumulative = is_cumulative && kind == AckKind::Consumed;
+        let client = &self.clients[&index];
+        let span = if is_cumulative {
+            Selection::Through(client.tags[&last].0)
+        } else {
+            Selection::One(client.tags[&last].0)
         };
         let transaction = client.transaction.as_ref();
         self.story
-            .broker
+            .client(client.connection)
             .acknowledge(
                 client.consumer,
                 span,
-                verdict,
+                kind,
                 transaction.map(|open| &open.id),
-                now,
             )
             .unwrap();
 
@@ -351,14 +358,14 @@ impl Walk {
                 else {
                     return true;
                 };
-                owed.place = match (verdict, transaction) {
-                    (Verdict::Received, _) => Place::Received(delivery),
-                    (Verdict::Consumed, Some(open)) => Place::Acknowledged {
+                owed.place = match (kind, transaction) {
+                    (AckKind::Received, _) => Place::Received(delivery),
+                    (AckKind::Consumed, Some(open)) => Place::Acknowledged {
                         delivery,
                         transaction: open.number,
                     },
                     _ => {
-                        poisoned = (verdict != Verdict::Consumed).then(|| owed.letter.clone());
+                        poisoned = (kind != AckKind::Consumed).then(|| owed.letter.clone());
                         return false;
                     }
                 };
@@ -366,7 +373,7 @@ impl Walk {
             });
         let graveyard = Address::queue(dead_letters::QUEUE.to_owned());
         if let Some(letter) =
-            poisoned.filter(|letter| letter.to != graveyard && letter.expires > now.wall)
+            poisoned.filter(|letter| letter.to != graveyard && letter.expires > self.story.now.wall)
         {
             self.model.publish(&Letter {
                 to: graveyard,
@@ -377,7 +384,7 @@ impl Walk {
     }
 
     fn begin_or_end(&mut self, index: usize) {
-        let (choice, now) = (self.random.below(2), self.story.now);
+        let choice = self.random.below(2);
         let client = self.clients.get_mut(&index).unwrap();
         let connection = client.connection;
         match client.transaction.take() {
@@ -393,7 +400,7 @@ impl Walk {
                 } else {
                     TransactionId::Local(self.names)
                 };
-                self.story.broker.begin(connection, &id).unwrap();
+                self.story.client(connection).begin(&id).unwrap();
                 client.transaction = Some(Transaction {
                     number: self.names,
                     id,
@@ -406,7 +413,7 @@ impl Walk {
                     ..
                 },
             ) if choice == 0 => {
-                if self.story.broker.prepare(connection, &open.id, now) == Ok(Vote::Prepared) {
+                if self.story.client(connection).prepare(&open.id) == Ok(Vote::Prepared) {
                     self.prepared.push(open);
                 }
             }
@@ -421,23 +428,22 @@ impl Walk {
     }
 
     fn end(&mut self, connection: ConnectionId, transaction: Transaction) {
-        let now = self.story.now;
         if self.random.below(3) == 0 {
             self.story
-                .broker
-                .rollback(connection, &transaction.id)
+                .client(connection)
+                .rollback(&transaction.id)
                 .unwrap();
             let is_open = |delivery| {
-                self.clients
-                    .values()
-                    .any(|client| client.tags.contains_key(&delivery))
+                self.clients.values().any(|client| {
+                    client.connection == connection && client.tags.contains_key(&delivery)
+                })
             };
             return self.model.roll_back_acks(transaction.number, is_open);
         }
         let _finishes_in_this_step = self
             .story
-            .broker
-            .commit(connection, &transaction.id, now)
+            .client(connection)
+            .commit(&transaction.id)
             .unwrap();
         self.model.commit_acks(transaction.number);
         transaction

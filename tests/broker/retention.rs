@@ -36,7 +36,7 @@ fn only_a_subscriber_that_asks_starts_from_the_oldest_kept() {
     );
     assert!(story.drain("late", plain).is_empty());
     story.pass(60_000);
-    assert_eq!(story.broker.store().state().live().messages, 0);
+    assert_eq!(story.broker.store().live().messages, 0);
 }
 
 #[test]
@@ -55,11 +55,7 @@ fn a_crash_while_looking_back_leaves_no_gap() {
     story.consume("new", retroactive(durable_spec("t", 10)));
     story.turn().unwrap();
     let mut story = story.restart();
-    let pending = story
-        .broker
-        .store()
-        .state()
-        .pending(story.durable("new").unwrap());
+    let pending = story.broker.store().pending(story.durable("new").unwrap());
     assert!((1..3000).contains(&pending.messages));
     assert_eq!(texts(&story.drain("new", durable_spec("t", 10))), bodies);
 }
@@ -74,10 +70,10 @@ fn what_is_kept_ages_on_a_topic_that_also_has_a_limit() {
         story.pass(1000);
         story.publish("t", &["2"]);
         story.pass(1000);
-        assert_eq!(story.broker.store().state().live().messages, 2);
+        assert_eq!(story.broker.store().live().messages, 2);
         story.pass(61_000);
         story.publish("t", &["3"]);
         story.pass(61_000);
-        assert_eq!(story.broker.store().state().live().messages, 0);
+        assert_eq!(story.broker.store().live().messages, 0);
     }
 }

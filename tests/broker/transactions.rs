@@ -1,6 +1,6 @@
 //! Transactions, where they meet other features.
 
-use restante::broker::{Progress, RefusalKind, Seen, TransactionId, Vote};
+use restante::broker::{AckKind, Completion, RefusalKind, Seen, Selection, TransactionId, Vote};
 use restante::message::{Address, Xid};
 use restante::store::disk::MemoryDisk;
 
@@ -23,11 +23,8 @@ fn prepare_large(story: &mut Story) -> Vec<String> {
             .publish_in(&xa(), Address::queue("q"), &text(body))
             .unwrap();
     }
-    let (publisher, now) = (story.publisher, story.now);
-    assert_eq!(
-        story.broker.prepare(publisher, &xa(), now),
-        Ok(Vote::Prepared)
-    );
+    let publisher = story.publisher;
+    assert_eq!(story.client(publisher).prepare(&xa()), Ok(Vote::Prepared));
     bodies
 }
 
@@ -37,10 +34,9 @@ fn every_connection_that_asks_for_a_long_commit_hears_of_its_end() {
     prepare_large(&mut story);
     let [first, leaving, last] = ["a", "b", "c"].map(|client_id| story.connect(client_id));
     for connection in [first, leaving, last] {
-        let now = story.now;
         assert_eq!(
-            story.broker.commit(connection, &xa(), now),
-            Ok(Progress::Pending)
+            story.client(connection).commit(&xa()),
+            Ok(Completion::Pending)
         );
     }
     story.leave(leaving, Seen::All);
@@ -52,10 +48,10 @@ fn every_connection_that_asks_for_a_long_commit_hears_of_its_end() {
 fn a_long_commit_goes_on_after_a_restart_and_cannot_be_rolled_back() {
     let mut story = Story::new("");
     let bodies = prepare_large(&mut story);
-    assert_eq!(story.commit(&xa()), Ok(Progress::Pending));
+    assert_eq!(story.commit(&xa()), Ok(Completion::Pending));
     let mut story = story.restart();
     let publisher = story.publisher;
-    let refusal = story.broker.rollback(publisher, &xa()).unwrap_err();
+    let refusal = story.client(publisher).rollback(&xa()).unwrap_err();
     assert_eq!(refusal.kind, RefusalKind::IllegalState);
     assert_eq!(texts(&story.drain("reader", queue_spec("q", 10))), bodies);
 }
@@ -98,10 +94,33 @@ fn a_refusal_that_nobody_heard_fails_the_commit() {
         .publish_in(&id, Address::queue("*"), &text("2"))
         .unwrap_err();
     let publisher = story.publisher;
-    story.broker.fail_transaction(publisher, &id, &cause);
+    story.client(publisher).fail_transaction(&id, &cause);
     assert_eq!(
         story.commit(&id).map_err(|refusal| refusal.kind),
         Err(RefusalKind::RolledBack)
     );
     assert!(story.drain("reader", queue_spec("q", 10)).is_empty());
+}
+
+#[test]
+fn a_prepared_transaction_that_another_connection_rolls_back_is_delivered_again() {
+    let mut story = Story::new("");
+    story.try_publish(Address::queue("q"), &text("1")).unwrap();
+    let (connection, consumer) = story.consume("worker", queue_spec("q", 10));
+    story.pass(0);
+    let tag = story.take(consumer)[0].tag;
+    let mut client = story.client(connection);
+    client.begin(&xa()).unwrap();
+    client
+        .acknowledge(
+            consumer,
+            Selection::One(tag),
+            AckKind::Consumed,
+            Some(&xa()),
+        )
+        .unwrap();
+    assert_eq!(client.prepare(&xa()), Ok(Vote::Prepared));
+    story.publisher().rollback(&xa()).unwrap();
+    story.pass(0);
+    assert_eq!(story.take(consumer)[0].redeliveries, 1);
 }

@@ -1,5 +1,5 @@
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read, Write};
 
 use rustix::fs::{Mode, OFlags};
 use rustix::pty::{OpenptFlags, grantpt, openpt, ptsname, unlockpt};
@@ -107,4 +107,73 @@ fn a_broker_that_goes_away_is_a_failure() {
     assert_eq!(lines.next().unwrap().unwrap(), "hello");
     broker.kill();
     assert_failed(&finish(subscriber), 1, "connection");
+}
+
+#[test]
+fn a_durable_that_differs_is_reset_only_by_the_flag() {
+    let broker = Broker::start();
+    restante(
+        &broker,
+        "subscribe orders -d billing --selector n=1 --register",
+    )
+    .succeeds();
+    restante(&broker, "publish orders kept -H n=1").succeeds();
+    for mistake in ["orders", "ordres --selector n=1"] {
+        restante(
+            &broker,
+            &format!("subscribe {mistake} -d billing --idle 100ms"),
+        )
+        .fails(1, "the selector \"n=1\"");
+    }
+    assert_eq!(
+        restante(
+            &broker,
+            "subscribe orders -d billing --selector n=1 --count 1"
+        )
+        .succeeds(),
+        "kept\n"
+    );
+    restante(&broker, "publish orders old -H n=1").succeeds();
+    assert_eq!(
+        restante(&broker, "subscribe orders -d billing --reset --idle 200ms").succeeds(),
+        ""
+    );
+}
+
+#[test]
+fn another_brokers_durable_needs_the_flag_and_a_withheld_body_is_not_acknowledged() {
+    let broker = Broker::start();
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("tcp://{}", listener.local_addr().unwrap());
+    for (flag, complaint) in [("", "give --reset"), (" --reset", "stays unacknowledged")] {
+        let child = restante(
+            &broker,
+            &format!("subscribe orders -d billing --url {url}{flag}"),
+        )
+        .spawn()
+        .unwrap();
+        let (mut socket, mut heard) = (listener.accept().unwrap().0, String::new());
+        socket
+            .write_all(b"CONNECTED\nserver:ActiveMQ/5.17.2\n\n\0")
+            .unwrap();
+        if !flag.is_empty() {
+            let mut frames = BufReader::new(&socket).split(0);
+            frames.find(|frame| {
+                frame
+                    .as_ref()
+                    .unwrap()
+                    .trim_ascii()
+                    .starts_with(b"SUBSCRIBE")
+            });
+            socket
+                .write_all(b"MESSAGE\nack:1\nmessage-id:a-map\n\n\0")
+                .unwrap();
+        }
+        assert_failed(&finish(child), 1, complaint);
+        socket.read_to_string(&mut heard).unwrap();
+        assert!(
+            !heard.contains("ACK") && !heard.contains("SUBSCRIBE"),
+            "{heard}"
+        );
+    }
 }

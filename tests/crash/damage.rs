@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::time::Duration;
 
 use restante::config::Config;
-use restante::message::Message;
+use restante::message::{Message, Timestamp};
 use restante::store::disk::Disk;
 use restante::store::format::frame::Scan;
 use restante::store::format::header::HEADER_LEN;
@@ -12,7 +13,6 @@ use restante::store::format::names::FileName;
 use restante::store::format::record::Record;
 use restante::store::replay::Replay;
 use restante::store::{Damage, Geometry, LaneId};
-use restante::time::Now;
 
 use crate::disk::SimulatedDisk;
 use crate::simulation::audit::{Audit, Findings, Resolution};
@@ -25,6 +25,7 @@ const SECTOR: usize = 512;
 const REPAIR: &str = "restante-tools repair simulated";
 
 /// A record, and where it is.
+#[derive(Debug)]
 struct Spot {
     file: String,
     bytes: Range<usize>,
@@ -95,7 +96,7 @@ struct Specimen {
     disk: SimulatedDisk,
     geometry: Geometry,
     config: Config,
-    now: Now,
+    latest_wall: Timestamp,
     spots: Vec<Spot>,
     sound: Findings,
 }
@@ -112,7 +113,7 @@ impl Specimen {
                 disk,
                 geometry,
                 config,
-                now,
+                latest_wall,
                 ..
             } = simulation;
             let (spots, sound) = (spots(&disk), Findings::default());
@@ -121,7 +122,7 @@ impl Specimen {
                 disk,
                 geometry,
                 config,
-                now,
+                latest_wall,
                 spots,
                 sound,
             };
@@ -130,8 +131,15 @@ impl Specimen {
         })
     }
 
+    /// All that can expire has expired by then.
     fn audit(&self, disk: &SimulatedDisk) -> Outcome<Findings> {
-        Audit::start(disk, self.geometry, &self.config, self.now)?.run(|_| Resolution::RollBack)
+        Audit::start(
+            disk,
+            self.geometry,
+            &self.config,
+            self.latest_wall.after(Duration::from_secs(10)),
+        )?
+        .run(|_| Resolution::RollBack)
     }
 
     fn files(&self, ending: &str) -> Vec<String> {
@@ -142,7 +150,7 @@ impl Specimen {
     /// The refusal names the repair command, and has changed nothing.
     fn refusal(&self, disk: &SimulatedDisk) -> Option<String> {
         let copy = disk.copy();
-        let refusal = Audit::start(&copy, self.geometry, &self.config, self.now).err()?;
+        let refusal = Audit::start(&copy, self.geometry, &self.config, self.latest_wall).err()?;
         assert_contains(&refusal, REPAIR);
         assert_eq!(copy.names(), disk.names());
         assert!(
@@ -158,23 +166,23 @@ impl Specimen {
     fn check_cost(&self, found: &Findings, file: &str, hit: &[&Spot]) -> Outcome {
         let has_hit = |kinds: &[&str]| hit.iter().any(|spot| kinds.contains(&spot.kind.as_str()));
         let is_named = found.problems.iter().any(|problem| problem.contains(file));
-        for letter in self
+        for copy in self
             .sound
-            .letters
+            .copies
             .keys()
-            .filter(|it| !found.letters.contains_key(it))
+            .filter(|it| !found.copies.contains_key(it))
         {
-            if !hit.iter().any(|spot| spot.message == Some(letter.id)) || !is_named {
-                return Err(format!("{letter:?} is lost, with {:?}", found.problems));
+            if !hit.iter().any(|spot| spot.message == Some(copy.id)) || !is_named {
+                return Err(format!("{copy:?} is lost, with {:?}", found.problems));
             }
         }
-        for letter in found
-            .letters
+        for copy in found
+            .copies
             .keys()
-            .filter(|it| !self.sound.letters.contains_key(it))
+            .filter(|it| !self.sound.copies.contains_key(it))
         {
-            if !has_hit(&["Moved", "Removed", "SubscriptionDeleted"]) || !is_named {
-                return Err(format!("{letter:?} is back, with {:?}", found.problems));
+            if !has_hit(&["CursorUpdate", "Removed", "SubscriptionDeleted"]) || !is_named {
+                return Err(format!("{copy:?} is back, with {:?}", found.problems));
             }
         }
         Ok(())
@@ -183,7 +191,7 @@ impl Specimen {
     fn assert_unharmed(&self, disk: &SimulatedDisk, what: &str) {
         let found = self.audit(disk).unwrap();
         let seed = self.seed;
-        assert_eq!(found.letters, self.sound.letters, "seed {seed}: {what}");
+        assert_eq!(found.copies, self.sound.copies, "seed {seed}: {what}");
         assert_eq!(found.prepared, self.sound.prepared, "seed {seed}: {what}");
         assert_eq!(
             (found.miscount, found.problems),
@@ -215,13 +223,12 @@ fn a_flipped_bit_costs_only_the_record_hit() {
                 )
             });
             reported.extend((!found.problems.is_empty()).then(|| kind.clone()));
-            losses += usize::from(found.letters.len() < specimen.sound.letters.len());
+            losses += usize::from(found.copies.len() < specimen.sound.copies.len());
         }
     }
     assert!(losses > 50, "{losses}");
     // `ProducersForgotten` takes more producers than fit these stores.
-    let kinds = "Destination DestinationDeleted Mark Message Moved Noted Passed Produced Removed \
-                 Sealed Subscription SubscriptionDeleted Swapped";
+    let kinds = "Compacted CursorUpdate Destination DestinationDeleted Mark Message Produced Removed Sealed Subscription SubscriptionDeleted SubscriptionStatus UnstoredCounts";
     assert_eq!(Vec::from_iter(reported).join(" "), kinds);
 }
 
@@ -237,23 +244,16 @@ fn a_wiped_sector_costs_only_the_records_hit() {
                 };
                 let hit: Vec<_> = specimen.spots.iter().filter(is_hit).collect();
                 wipe(&disk, &file, sector);
-                // These are logged twice, but side by side, and other records rest on them.
-                let foundations = ["Destination", "Subscription", "Swapped"];
-                let has_hit_foundation = hit
-                    .iter()
-                    .any(|spot| foundations.contains(&spot.kind.as_str()));
-                if has_hit_foundation && specimen.refusal(&disk).is_some() {
-                    continue;
-                }
-                let found = specimen.audit(&disk).unwrap();
-                let cost = specimen.check_cost(&found, &file, &hit);
-                let is_excused = has_hit_foundation && !found.problems.is_empty();
-                assert!(
-                    cost.is_ok() || is_excused,
-                    "seed {}, {file} at {start}: {cost:?}",
-                    specimen.seed
-                );
-                losses += usize::from(found.letters.len() < specimen.sound.letters.len());
+                let cost = specimen
+                    .audit(&disk)
+                    .and_then(|found| specimen.check_cost(&found, &file, &hit).map(|()| found));
+                let found = cost.unwrap_or_else(|fault| {
+                    panic!(
+                        "seed {}, {file} at {start}: {fault}, in {hit:?}",
+                        specimen.seed
+                    )
+                });
+                losses += usize::from(found.copies.len() < specimen.sound.copies.len());
             }
         }
     }

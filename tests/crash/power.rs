@@ -12,9 +12,10 @@ const PROGRESS_EVERY: u64 = 50_000;
 /// Whatever a test waits for has to come up within this many seeds.
 const MOST_SEEDS: u64 = 400;
 
-const MUST_HAPPEN: [&str; 15] = [
+const MUST_HAPPEN: [&str; 17] = [
     "checkpoints",
     "clean stops",
+    "clock steps",
     "commits in slices",
     "compactions",
     "crashes during a checkpoint",
@@ -25,6 +26,7 @@ const MUST_HAPPEN: [&str; 15] = [
     "dead letters",
     "deaths",
     "failed calls",
+    "refusals at a limit",
     "refusals on a full disk",
     "resends",
     "staged transactions",
@@ -97,8 +99,8 @@ fn find_flushes(path: &Path, lines: &mut BTreeSet<(String, u32)>) {
     const CALLS: [&str; 4] = [
         ".flush()",
         ".flush_directory()",
-        "draft.append(",
-        " secure(",
+        ".start_flush()",
+        " rewrite_and_sync(",
     ];
     if path.is_dir() {
         let entries = fs::read_dir(path).unwrap();

@@ -225,10 +225,9 @@ fn one_message_per_segment(count: usize) -> MemoryDisk {
     let publisher = scenario.connect("publisher");
     for number in 0..count {
         let body = format!("{number:600}");
-        let sent =
-            scenario
-                .broker
-                .publish(publisher, Address::queue("jobs"), &text(&body), None, START);
+        let sent = scenario
+            .client(publisher)
+            .publish(Address::queue("jobs"), &text(&body), None);
         sent.unwrap();
         scenario.settle().unwrap();
     }
@@ -255,14 +254,14 @@ fn publish_until_refused(broker: &Broker, first: u64) -> u64 {
         }
         answer.command != "RECEIPT"
     };
-    (first..first + 20_000)
+    (first..first + 200_000)
         .find(is_refused)
         .expect("the volume never fills")
 }
 
 /// Takes what is free, as another process would.
 fn take_all_room(file: &Path) {
-    let mut zeros = std::io::Read::take(std::io::repeat(0), 64 * MB);
+    let mut zeros = std::io::Read::take(std::io::repeat(0), 1000 * MB);
     let copied = std::io::copy(&mut zeros, &mut fs::File::create(file).unwrap());
     assert_eq!(copied.unwrap_err().kind(), std::io::ErrorKind::StorageFull);
 }
@@ -271,8 +270,20 @@ fn take_all_room(file: &Path) {
 #[ignore = "needs a small file system, which tests/crash/full-disk mounts"]
 fn a_really_full_disk_refuses_publishers_and_recovers_by_itself() {
     let volume = PathBuf::from(std::env::var("RESTANTE_SMALL_VOLUME").unwrap());
+    // Btrfs and XFS cannot be made small, so another process takes most of them first.
+    let size = rustix::fs::statvfs(&volume).unwrap();
+    let allowance = 3 * MB + size.f_blocks * size.f_frsize / 6;
+    let taken = (size.f_bavail * size.f_frsize).saturating_sub(allowance + 12 * MB);
+    fs::write(volume.join("ballast"), vec![1; taken as usize]).unwrap();
     let (hoard, mut broker) = (volume.join("hoard"), start_on(&volume.join("data"), ""));
     register(&broker, "billing", "");
+    (0..100).for_each(|number| {
+        register(
+            &broker,
+            &format!("selective-{number}"),
+            &format!("region = '{number}'"),
+        )
+    });
     let mut sent = 0..0;
     for _round in 0..3 {
         sent = sent.end..publish_until_refused(&broker, sent.end);
@@ -290,7 +301,7 @@ fn a_really_full_disk_refuses_publishers_and_recovers_by_itself() {
             ("destination", TOPIC),
             ("activemq.subscriptionName", "billing"),
             ("ack", "client-individual"),
-            ("activemq.prefetchSize", "20000"),
+            ("activemq.prefetchSize", "200000"),
         ];
         subscriber.send("SUBSCRIBE", &headers, "").unwrap();
         let messages: Vec<_> = sent.clone().map(|_| subscriber.expect("MESSAGE")).collect();
@@ -309,7 +320,7 @@ fn a_really_full_disk_refuses_publishers_and_recovers_by_itself() {
         subscriber.request("DISCONNECT", &[], "");
         // The health check turns with the first room, while the rest is still coming back.
         wait_for("all room", || {
-            (disk_use(&volume.join("data")) < 3 * MB).then_some(())
+            (disk_use(&volume.join("data")) < allowance).then_some(())
         });
         fs::remove_file(&hoard).unwrap();
     }

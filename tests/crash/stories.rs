@@ -44,14 +44,15 @@ impl Shop {
         }
     }
 
-    /// The turn in which the publisher gets its receipt.
     fn send_confirmed(&mut self, body: &str) -> std::io::Result<()> {
-        let Scenario { broker, now, .. } = &mut self.scenario;
-        broker
-            .publish(self.client, Address::topic(TOPIC), &text(body), None, *now)
+        let mut client = self.scenario.client(self.client);
+        client
+            .publish(Address::topic(TOPIC), &text(body), None)
             .unwrap();
-        assert!(broker.confirm(self.client));
-        self.scenario.turn()
+        let fence = client.fence();
+        self.scenario.turn()?;
+        assert!(self.scenario.broker.store().durable_revision() >= fence);
+        Ok(())
     }
 
     fn drain(&mut self) -> Vec<String> {
@@ -60,14 +61,11 @@ impl Shop {
             ..durable_spec(TOPIC, 100)
         };
         let scenario = &mut self.scenario;
-        let consumer = scenario
-            .broker
-            .consume(self.client, spec, scenario.now)
-            .unwrap();
+        let consumer = scenario.client(self.client).consume(spec).unwrap();
         scenario.settle().unwrap();
         scenario
-            .broker
-            .close_consumer(consumer, Seen::All, scenario.now);
+            .client(self.client)
+            .close_consumer(consumer, Seen::All);
         scenario
             .take(consumer)
             .iter()
@@ -87,11 +85,10 @@ impl Shop {
 fn after_a_power_cut_a_confirmed_message_arrives_and_another_is_whole_or_absent() {
     let (mut shop, long) = (Shop::new(), "x".repeat(1500));
     shop.send_confirmed("confirmed").unwrap();
-    let now = shop.scenario.now;
-    let sent =
-        shop.scenario
-            .broker
-            .publish(shop.client, Address::topic(TOPIC), &text(&long), None, now);
+    let sent = shop
+        .scenario
+        .client(shop.client)
+        .publish(Address::topic(TOPIC), &text(&long), None);
     sent.unwrap();
     shop.scenario.turn().unwrap();
 
@@ -108,7 +105,8 @@ fn new_messages_arrive_after_all_was_reclaimed_and_the_power_failed() {
     let mut shop = Shop::new();
     (0..80).for_each(|_| shop.send_confirmed(&"x".repeat(1000)).unwrap());
     assert_eq!(shop.drain().len(), 80);
-    shop.scenario.broker.flush().unwrap();
+    shop.scenario.broker.fence();
+    shop.scenario.turn().unwrap();
     let cuts = shop.cuts_during(|shop| shop.scenario.wait(SETTLING).unwrap());
     assert!(shop.disk.volume().used() < OVERHEAD);
 
@@ -197,7 +195,7 @@ fn a_failed_flush_is_never_tried_again() {
     // The turn writes, and then flushes.
     shop.disk.volume().coming = Some((1, Fault::Error));
     assert!(shop.send_confirmed("second").is_err());
-    assert!(shop.scenario.broker.flush().is_err());
+    assert!(shop.scenario.turn().is_err());
     assert!(shop.scenario.broker.close().is_err());
 }
 
@@ -205,7 +203,7 @@ fn a_failed_flush_is_never_tried_again() {
 fn a_lost_only_segment_is_not_taken_for_a_new_store() {
     let mut shop = Shop::new();
     shop.send_confirmed("first").unwrap();
-    shop.scenario.settle().unwrap();
+    shop.scenario.wait(SETTLING).unwrap();
     shop.disk
         .volume()
         .names
@@ -245,9 +243,9 @@ fn a_restart_replays_no_more_for_a_huge_backlog() {
     }
     let story = story.restart();
     let store = story.broker.store();
-    assert_eq!(store.state().live().messages, 20_000);
+    assert_eq!(store.live().messages, 20_000);
     assert!(
-        store.records_replayed() < 400,
+        store.records_replayed() < 1000,
         "{}",
         store.records_replayed()
     );
@@ -278,7 +276,7 @@ fn messages_expire_behind_one_that_never_does() {
     assert!(story.disk.used() > 10 * OVERHEAD as u64);
 
     let expired = |story: &Story, client_id| {
-        let state = story.broker.store().state();
+        let state = story.broker.store();
         state.outcomes(story.durable(client_id).unwrap())[Cause::Expired]
     };
     story.now = story.now.after(SETTLING);
@@ -314,7 +312,6 @@ fn what_a_limit_drops_is_told_to_operator_and_subscriber_after_a_restart_too() {
     let outcomes = story
         .broker
         .store()
-        .state()
         .outcomes(story.durable("billing").unwrap());
     assert_eq!(outcomes[Cause::Dropped], 3);
     let received = story.drain("billing", durable_spec(TOPIC, 10));

@@ -271,3 +271,24 @@ fn a_full_stream_holds_the_rest_back_in_order_until_it_has_room() {
     publish(first.address, TOPIC, &["end"]);
     expect_bodies(&mut far, &[&bodies[1..], &["end"]].concat());
 }
+
+#[test]
+#[ignore = "needs nats-server: tests/run links"]
+fn a_link_keeps_to_the_limits_of_a_lone_leaf_node() {
+    let ([address, hub], directory) = (free_addresses(), tempfile::tempdir().unwrap());
+    let settings = directory.path().join("nats.conf");
+    let text = format!(
+        "server_name: leaf\njetstream {{ limits {{ max_request_batch: 7, max_ack_pending: 100 }} }}\nleafnodes {{ remotes: [{{ url: \"nats://{hub}\" }}] }}"
+    );
+    std::fs::write(&settings, text).unwrap();
+    let _server = nats(address, &["--config", settings.to_str().unwrap()]);
+    let unplugged = Cable::new();
+    let mut first = member(&config("first", &[unplugged.address.to_string()], ""));
+    let large = "x".repeat(900_000);
+    let bodies = [vec![large.as_str(); 200], vec!["small"; 500]].concat();
+    publish(first.address, TOPIC, &bodies);
+    first.reconfigure(&config("first", &[address.to_string()], ""));
+    let second = member(&config("second", &[address.to_string()], ""));
+    expect_bodies(&mut reader(&second), &bodies);
+    assert!(!first.log().contains("is down") && !second.log().contains("is down"));
+}

@@ -158,7 +158,10 @@ fn a_member_whose_store_was_replaced_is_heard_again() {
 fn each_store_numbers_its_messages_under_a_name_of_its_own() {
     let config = Config::parse(&format!("memory = true\n{}", Mesh::of(2).config(0, ""))).unwrap();
     let open = || restante::broker::Broker::open(&config, Default::default()).unwrap();
-    assert_ne!(open().links()[0].incarnation, open().links()[0].incarnation);
+    assert_ne!(
+        open().links()[0].incarnation(),
+        open().links()[0].incarnation()
+    );
 }
 
 #[test]

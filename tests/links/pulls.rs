@@ -1,10 +1,12 @@
 //! How a backbone asks for deliveries, tick by tick, with the server's part written out.
 
+use std::time::Duration;
+
 use restante::bridge::LinkSession;
 use restante::broker::{Broker, ConnectionId, LinkId};
 use restante::config::Config;
 use restante::message::Timestamp;
-use restante::protocol::{Context, Output, Session};
+use restante::protocol::{Driver, Output};
 use restante::time::Now;
 
 use crate::support::assert_contains;
@@ -13,7 +15,8 @@ const NOW: Now = Now::starting_at(Timestamp(1_800_000_000_000));
 
 struct Member {
     broker: Broker,
-    session: LinkSession,
+    driver: Driver<LinkSession>,
+    now: Now,
     output: Output,
     inbox: String,
 }
@@ -25,7 +28,12 @@ impl Member {
         let broker = Broker::open(&Config::parse(config).unwrap(), NOW).unwrap();
         let mut output = Output::default();
         let mut member = Self {
-            session: LinkSession::new(LinkId(0), &broker, false, &mut output),
+            driver: Driver::new(
+                ConnectionId(1),
+                ([127, 0, 0, 1], 1).into(),
+                LinkSession::new(LinkId(0), &broker, false, &mut output),
+            ),
+            now: NOW,
             broker,
             output,
             inbox: String::new(),
@@ -39,22 +47,17 @@ impl Member {
     }
 
     /// Returns what it says in turn.
-    fn run(&mut self, step: impl FnOnce(&mut LinkSession, &mut Context<'_>)) -> String {
-        let mut context = Context {
-            broker: &mut self.broker,
-            output: &mut self.output,
-            connection: ConnectionId(1),
-            peer: ([127, 0, 0, 1], 1).into(),
-            now: NOW,
-        };
-        step(&mut self.session, &mut context);
-        String::from_utf8(std::mem::take(&mut self.output.bytes)).unwrap()
-    }
-
     fn hear(&mut self, frames: &str) -> String {
-        self.run(|session, context| {
-            assert_eq!(session.receive(frames.as_bytes(), context), frames.len());
-        })
+        let (taken, _) = self.driver.receive(
+            frames.as_bytes(),
+            &mut self.broker,
+            &mut self.output,
+            self.now,
+        );
+        assert_eq!(taken, frames.len());
+        let said = String::from_utf8(self.output.bytes.clone()).unwrap();
+        self.output.clear();
+        said
     }
 
     /// The pulls that it makes for the end of one, and in the tick after that.
@@ -66,7 +69,8 @@ impl Member {
     }
 
     fn silent_second(&mut self) -> usize {
-        pulls(&self.run(LinkSession::tick))
+        self.now = self.now.after(Duration::from_secs(1));
+        pulls(&self.hear(""))
     }
 }
 
@@ -90,5 +94,5 @@ fn a_server_that_falls_silent_is_given_up() {
     let mut member = Member::connected();
     let pulls = [(); 7].map(|()| member.silent_second());
     assert_eq!(pulls, [1, 1, 1, 1, 1, 1, 0]);
-    assert_contains(&member.session.failure.unwrap(), "has not answered");
+    assert_contains(&member.driver.session.failure.unwrap(), "has not answered");
 }

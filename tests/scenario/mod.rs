@@ -1,19 +1,19 @@
 //! A real broker on any disk, driven in its own verbs under a virtual clock: no sockets, no sleeps.
 #![allow(dead_code, reason = "each test binary uses a part of the fixture")]
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::time::Duration;
 
 use restante::broker::{
-    Broker, ConnectionId, ConsumerId, ConsumerSpec, Event, Login, Outlet, Progress, Refusal, Seen,
-    Span, Tag, TransactionId, Verdict,
+    AckKind, Broker, Client, ClientState, Completion, ConnectionId, ConsumerId, ConsumerSpec,
+    Event, EventSink, Login, Network, Refusal, Seen, Selection, Tag, TransactionId,
 };
 use restante::config::Config;
 use restante::message::{Address, Body, BodyKind, Message, Properties, Timestamp, Value};
 use restante::store::catalog::Subscription;
 use restante::store::disk::{Disk, MemoryDisk};
-use restante::store::{Geometry, Store, SubscriptionId};
+use restante::store::{Geometry, Revision, Stamp, Store, SubscriptionId};
 use restante::time::Now;
 
 pub const START: Now = Now::starting_at(Timestamp(1_800_000_000_000));
@@ -21,8 +21,10 @@ pub const START: Now = Now::starting_at(Timestamp(1_800_000_000_000));
 /// A delivery, as its consumer got it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Received {
+    pub connection: ConnectionId,
     pub consumer: ConsumerId,
     pub tag: Tag,
+    pub stamp: Stamp,
     pub destination: Address,
     pub redeliveries: u32,
     encoded: Vec<u8>,
@@ -52,21 +54,23 @@ pub struct Inbox {
     pub stalled: BTreeSet<ConnectionId>,
 }
 
-impl Outlet for Inbox {
+impl EventSink for Inbox {
     fn has_room(&mut self, connection: ConnectionId) -> bool {
         !self.stalled.contains(&connection)
     }
 
-    fn send(&mut self, connection: ConnectionId, event: Event<'_>) {
+    fn send(&mut self, connection: ConnectionId, event: Event<'_>, _: Revision) {
         match event {
             Event::Delivery(delivery) => {
                 let mut encoded = Vec::new();
                 delivery.message.encode(&mut encoded);
                 self.deliveries.push(Received {
+                    connection,
+                    stamp: delivery.stamp,
                     consumer: delivery.consumer,
                     tag: delivery.tag,
                     destination: delivery.destination.owned(),
-                    redeliveries: delivery.redeliveries,
+                    redeliveries: delivery.earlier.count,
                     encoded,
                 });
             }
@@ -75,15 +79,19 @@ impl Outlet for Inbox {
             Event::Temporary { .. } | Event::Evicted(_) => {}
         }
     }
+}
 
-    fn hold(&mut self, _: ConnectionId) {}
+impl Network for Inbox {
+    fn read(&mut self, _: &mut Broker, _: Now) {}
+
+    fn write(&mut self, _: Revision) {}
 }
 
 pub struct Scenario {
     pub broker: Broker,
     pub now: Now,
     pub inbox: Inbox,
-    last_connection: u64,
+    clients: BTreeMap<ConnectionId, ClientState>,
 }
 
 impl Scenario {
@@ -99,18 +107,26 @@ impl Scenario {
             broker,
             now,
             inbox: Inbox::default(),
-            last_connection: 0,
+            clients: BTreeMap::new(),
         })
     }
 
-    /// One turn of the loop, as the server makes it. After an error, what the turn put in the
-    /// inbox may not have reached any client.
     pub fn turn(&mut self) -> io::Result<()> {
-        self.broker.dispatch(&mut self.inbox, self.now)?;
-        if self.broker.wants_flush(self.now) {
-            self.broker.flush()?;
+        self.broker.turn(&mut self.inbox, self.now)?;
+        // The check reads the whole state, which would make the largest scenarios take hours.
+        if self.broker.store().cursor_count() < 100 && self.broker.store().live().messages < 1000 {
+            self.broker.check_invariants();
         }
-        self.broker.upkeep(self.now)
+        Ok(())
+    }
+
+    /// The handle for the connection's next request.
+    pub fn client(&mut self, connection: ConnectionId) -> Client<'_> {
+        let state = self
+            .clients
+            .entry(connection)
+            .or_insert_with(|| ClientState::new(connection));
+        self.broker.client(state, self.now)
     }
 
     /// Turns until nothing is due at the present time.
@@ -144,19 +160,22 @@ impl Scenario {
     }
 
     pub fn log_in(&mut self, login: Login) -> ConnectionId {
-        self.last_connection += 1;
-        let connection = ConnectionId(self.last_connection);
-        assert_eq!(
-            self.broker.connect(connection, login, self.now),
-            Ok(Progress::Done)
-        );
+        let connection = ConnectionId(self.clients.len() as u64 + 1);
+        if self.client(connection).connect(login).unwrap() == Completion::Pending {
+            self.settle().unwrap();
+            assert_eq!(self.inbox.finished.pop(), Some((connection, Ok(()))));
+        }
         connection
     }
 
     pub fn durable(&self, client_id: &str) -> Option<SubscriptionId> {
-        let mut rows = self.broker.store().state().subscriptions.iter();
-        rows.find_map(|(id, row)| match &row.definition {
-            Subscription::Durable(durable) if durable.identity.client_id == client_id => Some(*id),
+        let mut all = self.broker.store().subscriptions_from(SubscriptionId(0));
+        all.find_map(|(id, definition)| match definition {
+            Subscription::Durable(durable)
+                if durable.identity.client_id.as_deref() == Some(client_id) =>
+            {
+                Some(id)
+            }
             _ => None,
         })
     }
@@ -170,16 +189,31 @@ impl Scenario {
     }
 
     pub fn ack(&mut self, received: &Received, transaction: Option<&TransactionId>) {
-        let (span, verdict) = (Span::one(received.tag), Verdict::Consumed);
-        self.broker
-            .acknowledge(received.consumer, span, verdict, transaction, self.now)
+        let Received {
+            connection,
+            consumer,
+            tag,
+            ..
+        } = *received;
+        self.client(connection)
+            .acknowledge(
+                consumer,
+                Selection::One(tag),
+                AckKind::Consumed,
+                transaction,
+            )
             .unwrap();
     }
 
-    pub fn answer(&mut self, received: &Received, verdict: Verdict<'_>) {
-        let span = Span::one(received.tag);
-        self.broker
-            .acknowledge(received.consumer, span, verdict, None, self.now)
+    pub fn answer(&mut self, received: &Received, kind: AckKind<'_>) {
+        let Received {
+            connection,
+            consumer,
+            tag,
+            ..
+        } = *received;
+        self.client(connection)
+            .acknowledge(consumer, Selection::One(tag), kind, None)
             .unwrap();
     }
 }
@@ -247,11 +281,16 @@ impl Story {
         self.restart_after(Duration::from_millis(1))
     }
 
-    pub fn restart_after(mut self, pause: Duration) -> Self {
+    pub fn restart_after(self, pause: Duration) -> Self {
+        let config = self.broker.config().clone();
+        self.restart_with(&config, pause)
+    }
+
+    pub fn restart_with(mut self, config: &Config, pause: Duration) -> Self {
         self.turn().unwrap();
-        let (config, now) = (self.broker.config().clone(), self.now);
+        let now = Now::starting_at(self.now.wall.after(pause));
         drop(self.scenario);
-        Self::start(self.disk, &config, now.after(pause))
+        Self::start(self.disk, config, now)
     }
 
     pub fn pass(&mut self, millis: u64) {
@@ -259,8 +298,11 @@ impl Story {
     }
 
     pub fn try_publish(&mut self, to: Address<&str>, message: &Message<'_>) -> Result<(), Refusal> {
-        let Scenario { broker, now, .. } = &mut self.scenario;
-        broker.publish(self.publisher, to, message, None, *now)
+        self.publisher().publish(to, message, None)
+    }
+
+    pub fn publisher(&mut self) -> Client<'_> {
+        self.scenario.client(self.publisher)
     }
 
     pub fn publish(&mut self, topic: &str, bodies: &[&str]) {
@@ -272,7 +314,7 @@ impl Story {
     }
 
     pub fn begin(&mut self, id: &TransactionId) {
-        self.scenario.broker.begin(self.publisher, id).unwrap();
+        self.publisher().begin(id).unwrap();
     }
 
     pub fn publish_in(
@@ -281,26 +323,20 @@ impl Story {
         to: Address<&str>,
         message: &Message<'_>,
     ) -> Result<(), Refusal> {
-        let Scenario { broker, now, .. } = &mut self.scenario;
-        broker.publish(self.publisher, to, message, Some(id), *now)
+        self.publisher().publish(to, message, Some(id))
     }
 
-    pub fn commit(&mut self, id: &TransactionId) -> Result<Progress, Refusal> {
-        let Scenario { broker, now, .. } = &mut self.scenario;
-        broker.commit(self.publisher, id, *now)
+    pub fn commit(&mut self, id: &TransactionId) -> Result<Completion, Refusal> {
+        self.publisher().commit(id)
     }
 
     pub fn consume(&mut self, client_id: &str, spec: ConsumerSpec) -> (ConnectionId, ConsumerId) {
-        let (connection, now) = (self.connect(client_id), self.now);
-        (
-            connection,
-            self.broker.consume(connection, spec, now).unwrap(),
-        )
+        let connection = self.connect(client_id);
+        (connection, self.client(connection).consume(spec).unwrap())
     }
 
     pub fn leave(&mut self, connection: ConnectionId, seen: Seen) {
-        let now = self.now;
-        self.broker.disconnect(connection, seen, now);
+        self.client(connection).disconnect(seen);
     }
 
     /// Subscribes, and goes away.

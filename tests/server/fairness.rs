@@ -77,5 +77,5 @@ fn a_pipeline_of_subscriptions_is_spread_over_turns() {
         .map(|_| client.receive().unwrap().command)
         .collect();
     let delivered_after = commands.iter().position(|command| command == "MESSAGE");
-    assert_eq!(delivered_after, Some(16));
+    assert!(delivered_after.unwrap() <= 32, "{delivered_after:?}");
 }

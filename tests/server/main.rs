@@ -1,5 +1,6 @@
 //! The built binary, from outside: its command line, its life, its limits and its crashes.
 
+mod careless;
 mod command_line;
 mod crash;
 mod embedding;

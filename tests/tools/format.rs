@@ -6,7 +6,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use restante::broker::{ConnectionId, ConsumerSpec, Login, Progress, Seen, TransactionId, Vote};
+use restante::broker::{Completion, ConnectionId, ConsumerSpec, Login, Seen, TransactionId, Vote};
 use restante::message::{
     Address, Body, BodyKind, Message, MessageId, Properties, Timestamp, Value, Xid,
 };
@@ -100,21 +100,15 @@ fn write_history(specimen: &Specimen) {
             message.id
         };
         scenario
-            .broker
-            .publish(
-                sender,
-                to,
-                &Message { id, ..message },
-                transaction,
-                scenario.now,
-            )
+            .client(sender)
+            .publish(to, &Message { id, ..message }, transaction)
             .unwrap();
     };
     drain(&mut scenario, "selective", selective());
     let reader = scenario.connect("reader");
     let consumer = scenario
-        .broker
-        .consume(reader, durable_spec("t.a", 10), START)
+        .client(reader)
+        .consume(durable_spec("t.a", 10))
         .unwrap();
     send(
         &mut scenario,
@@ -138,7 +132,7 @@ fn write_history(specimen: &Specimen) {
     scenario.settle().unwrap();
     let (received, transaction) = (scenario.take(consumer), TransactionId::Xa(xid()));
     scenario.ack(&received[1], None);
-    scenario.broker.begin(sender, &transaction).unwrap();
+    scenario.client(sender).begin(&transaction).unwrap();
     scenario.ack(&received[3], Some(&transaction));
     send(
         &mut scenario,
@@ -147,7 +141,7 @@ fn write_history(specimen: &Specimen) {
         Some(&transaction),
     );
     assert_eq!(
-        scenario.broker.prepare(sender, &transaction, START),
+        scenario.client(sender).prepare(&transaction),
         Ok(Vote::Prepared)
     );
 
@@ -184,11 +178,11 @@ fn write_history(specimen: &Specimen) {
         text("never stored"),
         None,
     );
-    scenario.broker.disconnect(reader, Seen::All, scenario.now);
+    scenario.client(reader).disconnect(Seen::All);
     drain(&mut scenario, "brief", queue("brief"));
     scenario
-        .broker
-        .delete_destination(sender, Address::queue("brief"))
+        .client(sender)
+        .delete_destination(Address::queue("brief"))
         .unwrap();
     scenario.wait(Duration::from_secs(1)).unwrap();
     scenario.broker.close().unwrap();
@@ -228,19 +222,12 @@ fn check_history(specimen: &Specimen) {
         every_type(),
     );
     scenario
-        .broker
-        .publish(
-            sender,
-            Address::topic("t.a"),
-            &rich(&properties),
-            None,
-            scenario.now,
-        )
+        .client(sender)
+        .publish(Address::topic("t.a"), &rich(&properties), None)
         .unwrap();
     let outcomes = scenario
         .broker
         .store()
-        .state()
         .outcomes(scenario.durable("selective").unwrap());
     assert_eq!(
         [Cause::Filtered, Cause::Expired].map(|cause| outcomes[cause]),
@@ -281,12 +268,12 @@ fn check_history(specimen: &Specimen) {
 }
 
 fn commit_prepared(scenario: &mut Scenario, connection: ConnectionId) {
-    assert_eq!(scenario.broker.recover(connection), [xid()]);
+    assert_eq!(scenario.client(connection).recover().unwrap(), [xid()]);
     assert_eq!(
         scenario
-            .broker
-            .commit(connection, &TransactionId::Xa(xid()), scenario.now),
-        Ok(Progress::Done)
+            .client(connection)
+            .commit(&TransactionId::Xa(xid())),
+        Ok(Completion::Done)
     );
     assert_eq!(
         texts(&drain(scenario, "prepared", queue("prepared"))),
@@ -349,7 +336,7 @@ fn a_file_of_a_later_format_is_refused_and_not_taken_for_damage() {
     let specimen = Specimen::with_orders();
     let segment = specimen.files("seg").pop().unwrap();
     let mut bytes = fs::read(&segment).unwrap();
-    bytes[8] = 2;
+    bytes[8] = 3;
     let checksum = crc32fast::hash(&bytes[..16]);
     bytes[16..20].copy_from_slice(&checksum.to_le_bytes());
     fs::write(&segment, bytes).unwrap();
@@ -360,7 +347,7 @@ fn a_file_of_a_later_format_is_refused_and_not_taken_for_damage() {
     assert!(
         refusals
             .iter()
-            .all(|refusal| refusal.contains("format version 2")),
+            .all(|refusal| refusal.contains("format version 3")),
         "{refusals:?}"
     );
 }

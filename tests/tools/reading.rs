@@ -121,9 +121,9 @@ fn verify_names_the_file_the_offset_and_the_message_and_changes_nothing() {
 fn verify_finds_damage_that_costs_no_message() {
     let specimen = Specimen::with_orders();
     let is_named = |path: &Path| {
-        let verdict = specimen.run(&["verify", "--json"]).json();
-        let named = verdict["damage"][0]["file"].as_str();
-        named.is_some_and(|name| path.ends_with(name)) && verdict["lost"] == json!([])
+        let kind = specimen.run(&["verify", "--json"]).json();
+        let named = kind["damage"][0]["file"].as_str();
+        named.is_some_and(|name| path.ends_with(name)) && kind["lost"] == json!([])
     };
     for (kind, at) in [("idx", 70), ("checkpoint", 70), ("seg", 0)] {
         let path = &specimen.files(kind)[1];

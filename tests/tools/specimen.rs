@@ -64,20 +64,14 @@ pub fn tools(arguments: &[&str], path: &Path) -> Outcome {
 pub fn drain(scenario: &mut Scenario, client_id: &str, spec: ConsumerSpec) -> Vec<Received> {
     let connection = scenario.connect(client_id);
     let consumer = scenario
-        .broker
-        .consume(
-            connection,
-            ConsumerSpec {
-                auto_ack: true,
-                ..spec
-            },
-            scenario.now,
-        )
+        .client(connection)
+        .consume(ConsumerSpec {
+            auto_ack: true,
+            ..spec
+        })
         .unwrap();
     scenario.settle().unwrap();
-    scenario
-        .broker
-        .disconnect(connection, Seen::All, scenario.now);
+    scenario.client(connection).disconnect(Seen::All);
     scenario.take(consumer)
 }
 
@@ -92,21 +86,17 @@ impl Specimen {
         let specimen = Self::empty();
         let mut scenario = specimen.open(START).unwrap();
         drain(&mut scenario, "away", durable_spec("orders", 1));
-        let (publisher, now) = (scenario.connect("picky"), scenario.now);
+        let publisher = scenario.connect("picky");
         let picky = scenario
-            .broker
-            .consume(publisher, durable_spec("orders", 1000), now)
+            .client(publisher)
+            .consume(durable_spec("orders", 1000))
             .unwrap();
         scenario
-            .broker
-            .consume(
-                publisher,
-                ConsumerSpec {
-                    auto_ack: true,
-                    ..ConsumerSpec::new(Address::queue("noise".into()), 1)
-                },
-                now,
-            )
+            .client(publisher)
+            .consume(ConsumerSpec {
+                auto_ack: true,
+                ..ConsumerSpec::new(Address::queue("noise".into()), 1)
+            })
             .unwrap();
         for number in 0..ORDERS {
             let noise = "x".repeat(if number < 30 { 5000 } else { 0 });
@@ -115,8 +105,8 @@ impl Specimen {
                 (Address::queue("noise"), noise),
             ] {
                 scenario
-                    .broker
-                    .publish(publisher, to, &text(&body), None, scenario.now)
+                    .client(publisher)
+                    .publish(to, &text(&body), None)
                     .unwrap();
             }
             scenario.wait(Duration::from_secs(1)).unwrap();
@@ -125,9 +115,7 @@ impl Specimen {
                 scenario.ack(&received, None);
             }
         }
-        scenario
-            .broker
-            .disconnect(publisher, Seen::All, scenario.now);
+        scenario.client(publisher).disconnect(Seen::All);
         scenario.broker.close().unwrap();
         specimen
     }
@@ -184,7 +172,6 @@ impl Specimen {
             let pending = scenario
                 .broker
                 .store()
-                .state()
                 .pending(scenario.durable(client_id).unwrap());
             let received = drain(&mut scenario, client_id, durable_spec("orders", 10));
             assert_eq!(pending.messages, received.len() as u64);
@@ -193,7 +180,7 @@ impl Specimen {
                 .map(|received| received.text()[6..9].parse().unwrap())
                 .collect()
         });
-        assert_eq!(scenario.broker.problems(), [""; 0]);
+        assert_eq!(scenario.broker.problems(None), []);
         numbers
     }
 }

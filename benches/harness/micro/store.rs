@@ -56,12 +56,7 @@ fn consume(stride: u64) -> Result<Sample> {
     held.into_iter().for_each(|it| queue.apply(settled, it));
     queue.store.flush()?;
     let sample = per_call(start, MESSAGES);
-    match queue
-        .store
-        .state()
-        .pending(queue.cursor.subscription)
-        .messages
-    {
+    match queue.store.pending(queue.cursor.subscription).messages {
         0 => Ok(sample),
         left => Err(format!("{left} messages are still pending").into()),
     }
@@ -105,10 +100,7 @@ impl Queue {
     }
 
     fn next_waiting(&mut self, from: Seq) -> Option<Extent> {
-        let (cursor, lane) = self.store.state().cursor(self.cursor)?;
-        let seq = cursor.next_waiting(lane, from)?;
-        let stored = self.store.locate(self.cursor.lane, seq)?;
-        Some(Extent::new(seq.alone(), stored.entry.size.into()))
+        Some(self.store.next_waiting(self.cursor, from)?.extent())
     }
 
     fn apply(&mut self, change: Change, extent: Extent) {

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use restante::message::Timestamp;
-use restante::store::format::names::DRAFT_SUFFIX;
+use restante::store::format::names::TEMP_SUFFIX;
 use rustix::fs::{Advice, fadvise};
 
 use super::publishing::Publishing;
@@ -112,13 +112,13 @@ fn checkpoints(lab: &mut Lab, broker: &mut Broker) -> Result<Sample> {
     let progress = |_: &Load| {
         let files = checkpoint_files(broker)?;
         let is_new = |file: &&PathBuf| !seen.contains(file);
-        let is_draft = |file: &PathBuf| file.to_string_lossy().ends_with(DRAFT_SUFFIX);
+        let is_temporary = |file: &PathBuf| file.to_string_lossy().ends_with(TEMP_SUFFIX);
         let published = files
             .iter()
             .filter(is_new)
-            .filter(|it| !is_draft(it))
+            .filter(|it| !is_temporary(it))
             .count();
-        let is_busy = published > 0 || files.iter().any(is_draft);
+        let is_busy = published > 0 || files.iter().any(is_temporary);
         (seen, finished) = (files, finished + published);
         Ok(match is_busy {
             true if finished >= CHECKPOINTS => Progress::Finished,

@@ -1,140 +1,155 @@
 //! What becomes of a delivery: it is settled, or it goes back to its subscription.
 
-use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 
-use super::{Held, Item, extents_of};
-use crate::broker::{Broker, ConsumerId, Refusal, Seen, Span, TransactionId, Verdict};
-use crate::store::{Cause, Change, CursorId, Extent, Seq};
-use crate::time::Now;
+use super::{Item, Unacked, extents_of};
+use crate::broker::core::Core;
+use crate::broker::publish::dead_letters;
+use crate::broker::upkeep::{self, expired};
+use crate::broker::{AckKind, ConsumerId, Refusal, Selection};
+use crate::store::{Cause, Change, CursorId, Extent, Store, SubscriptionId};
 
-impl Broker {
-    /// Only `Verdict::Consumed` takes part in a transaction. After a rollback the messages are
-    /// outstanding at their consumer again, under the same tags.
-    pub fn acknowledge(
-        &mut self,
-        id: ConsumerId,
-        span: Span,
-        verdict: Verdict<'_>,
-        transaction: Option<&TransactionId>,
-        now: Now,
-    ) -> Result<(), Refusal> {
-        let Some(consumer) = self.consumers.by_id.get_mut(&id) else {
-            return Ok(());
-        };
-        let connection = consumer.connection;
-        if !consumer.has_credit() {
-            self.consumers.ready.insert((consumer.last_serving, id));
+/// An ack outside any transaction. After a refusal, what it could not settle stays at the consumer.
+pub fn acknowledge(
+    core: &mut Core,
+    id: ConsumerId,
+    selection: Selection,
+    kind: AckKind<'_>,
+) -> Result<(), Refusal> {
+    let mut released = std::mem::take(&mut core.consumers.released);
+    core.consumers.change_unacked(id, |unacked| match kind {
+        AckKind::Received => unacked.mark_received(selection),
+        AckKind::Consumed => unacked.release_consumed(selection, &mut released),
+        _ => unacked.release(selection, &mut released),
+    });
+    let mut outcome = Ok(());
+    match kind {
+        AckKind::Received => {}
+        AckKind::Consumed => settle(core, &released, Cause::Consumed),
+        AckKind::Released { failed } => release(core, &mut released, failed),
+        AckKind::Declined { failed } => decline(core, id, &mut released, failed),
+        AckKind::Expired => {
+            outcome = settle_each(core, id, &mut released, expired::expire_delivered)
         }
-        if verdict == Verdict::Received {
-            consumer.mark_received(span);
-            return Ok(());
+        AckKind::Poison { cause } => {
+            // A dead letter that fails would circle for ever, so it stays where it is.
+            let mut letters: Vec<_> = released
+                .extract_if(.., |it| is_dead_letter(core, it))
+                .collect();
+            decline(core, id, &mut letters, true);
+            outcome = settle_each(core, id, &mut released, |core, delivery| {
+                dead_letters::dead_letter_delivered(core, delivery, cause, Cause::DeadLettered)
+            });
         }
-        if let Some(transaction) = transaction.filter(|_| verdict == Verdict::Consumed) {
-            let acks = self
-                .transactions
-                .acks_of(connection, &consumer.identity, transaction)?;
-            consumer.release(span, acks.entry(id).or_default());
-            return Ok(());
-        }
-        let mut released = std::mem::take(&mut self.consumers.released);
-        consumer.release(span, &mut released);
-        let outcome = match verdict {
-            Verdict::Poison { cause } => self.settle_each(&mut released, |broker, held| {
-                broker.poison(held, cause, now)
-            }),
-            Verdict::Expired => {
-                self.settle_each(&mut released, |broker, held| broker.expire_held(held, now))
-            }
-            Verdict::Consumed | Verdict::Received => {
-                self.settle(&released, Cause::Consumed);
-                released.clear();
-                Ok(())
-            }
-        };
-        if !released.is_empty() {
-            self.hold_again(id, std::mem::take(&mut released));
-        }
-        self.consumers.released = released;
-        self.owe_flush(connection);
-        outcome
     }
+    released.clear();
+    core.consumers.released = released;
+    outcome
+}
 
-    pub(in crate::broker) fn settle(&mut self, released: &[Held], cause: Cause) {
-        for (cursor, extent) in extents_of(released) {
-            self.store
-                .move_cursor(cursor, Change::Settled(cause), extent);
+pub fn settle(core: &mut Core, released: &[Unacked], cause: Cause) {
+    for (cursor, extent) in extents_of(released) {
+        core.store
+            .move_cursor(cursor, Change::Settled(cause), extent);
+    }
+    for delivery in released {
+        match (&delivery.item, delivery.told_missed) {
+            (Item::Stored { cursor, .. }, Some(total)) => {
+                note_told(&mut core.store, cursor.subscription, total)
+            }
+            (Item::InMemory(message), _) => core.unstored.count_outcome(message.destination, cause),
+            _ => {}
         }
-        for held in released {
-            match (&held.item, held.told_missed) {
-                (Item::Stored { cursor, .. }, Some(total)) => {
-                    self.note_told(cursor.subscription, total)
+    }
+}
+
+/// Returns deliveries to their subscriptions. Those that were received count as delivered once more.
+/// A message that is only on the heap has no subscription to go back to, and counts as dropped.
+pub fn give_back(core: &mut Core, released: &[Unacked]) {
+    for seen in [true, false] {
+        return_extents(
+            core,
+            extents_of(released.iter().filter(|it| it.is_received == seen)),
+            seen,
+        );
+    }
+    for delivery in released {
+        match (&delivery.item, delivery.told_missed) {
+            (Item::Stored { cursor, .. }, Some(_)) => {
+                if let Some(group) = core.consumers.groups.get_mut(&cursor.subscription) {
+                    group.missed.reported = 0;
                 }
-                (Item::Loose(loose), _) => self.count_unstored_outcome(loose.destination, cause),
-                _ => {}
             }
+            (Item::InMemory(message), _) => core
+                .unstored
+                .count_outcome(message.destination, Cause::Dropped),
+            _ => {}
         }
     }
+}
 
-    /// Gives released deliveries back to their consumer or, if it has closed, to their subscription.
-    pub(in crate::broker) fn hold_again(&mut self, id: ConsumerId, released: Vec<Held>) {
-        match self.consumers.by_id.get_mut(&id) {
-            Some(consumer) => consumer.hold_again(released),
-            None => self.give_back(&released, Seen::All),
-        }
-    }
-
-    pub(super) fn give_back(&mut self, released: &[Held], seen: Seen) {
-        let was_seen = |held: &Held| match seen {
-            Seen::All => true,
-            Seen::Through(last) => held.is_received || held.tag <= last,
-            Seen::Nothing => held.is_received,
-        };
-        for seen in [true, false] {
-            self.return_extents(
-                extents_of(released.iter().filter(|held| was_seen(held) == seen)),
-                seen,
-            );
-        }
-        for held in released {
-            if let (Item::Stored { cursor, .. }, Some(_)) = (&held.item, held.told_missed)
-                && self.consumers.is_read(cursor.subscription)
-            {
-                self.consumers.missed.retell(cursor.subscription);
-            }
-        }
-    }
-
-    pub(in crate::broker) fn return_extents(
-        &mut self,
-        extents: impl Iterator<Item = (CursorId, Extent)>,
-        seen: bool,
-    ) {
-        let mut lowest = BTreeMap::<CursorId, Seq>::new();
-        for (cursor, extent) in extents {
-            self.store
-                .move_cursor(cursor, Change::Returned { seen }, extent);
-            let first = lowest.entry(cursor).or_insert(extent.first);
-            *first = extent.first.min(*first);
-        }
-        for (cursor, seq) in lowest {
-            self.consumers.rewind(cursor, seq);
+pub fn return_extents(
+    core: &mut Core,
+    extents: impl Iterator<Item = (CursorId, Extent)>,
+    seen: bool,
+) {
+    let mut last_cursor = None;
+    for (cursor, extent) in extents {
+        core.store
+            .move_cursor(cursor, Change::Returned { seen }, extent);
+        core.consumers.offer_again(cursor, extent.first);
+        if last_cursor.replace(cursor) != Some(cursor) {
             // Some may have expired while they were out, and the rest count against a limit again.
-            self.notice_loss(cursor.subscription);
-            self.reconsider_limits(cursor.lane.destination());
+            core.consumers.notice_loss(cursor.subscription);
+            upkeep::note_returned(core, cursor);
         }
     }
+}
 
-    /// Leaves in `released` those from the first that is refused.
-    fn settle_each(
-        &mut self,
-        released: &mut Vec<Held>,
-        mut settle: impl FnMut(&mut Self, &Held) -> Result<(), Refusal>,
-    ) -> Result<(), Refusal> {
-        let mut settled = 0;
-        let outcome = released
-            .iter()
-            .try_for_each(|held| settle(self, held).map(|()| settled += 1));
-        released.drain(..settled);
-        outcome
+/// The subscriber has acknowledged hearing that it has missed this many messages in all.
+pub(super) fn note_told(store: &mut Store, subscription: SubscriptionId, total: NonZeroU64) {
+    store.update_status(subscription, |status| {
+        status.missed_told = status.missed_told.max(total.get())
+    });
+}
+
+fn release(core: &mut Core, released: &mut [Unacked], failed: bool) {
+    released
+        .iter_mut()
+        .for_each(|delivery| delivery.is_received = failed);
+    give_back(core, released);
+}
+
+fn decline(core: &mut Core, id: ConsumerId, released: &mut [Unacked], failed: bool) {
+    for delivery in &*released {
+        if let Item::Stored { cursor, seq, .. } = delivery.item {
+            core.consumers.get_mut(id).declined.insert((cursor, seq));
+        }
     }
+    release(core, released, failed);
+}
+
+fn is_dead_letter(core: &Core, delivery: &Unacked) -> bool {
+    let Item::Stored { cursor, .. } = delivery.item else {
+        return false;
+    };
+    core.destinations
+        .get(cursor.lane.destination())
+        .is_some_and(dead_letters::is_dead_letter_queue)
+}
+
+/// The first delivery that is refused goes back to the consumer, with all that follow it.
+fn settle_each(
+    core: &mut Core,
+    id: ConsumerId,
+    released: &mut Vec<Unacked>,
+    mut settle: impl FnMut(&mut Core, &Unacked) -> Result<(), Refusal>,
+) -> Result<(), Refusal> {
+    for (index, delivery) in released.iter().enumerate() {
+        if let Err(refusal) = settle(core, delivery) {
+            core.consumers.hold_again(id, released.split_off(index));
+            return Err(refusal);
+        }
+    }
+    Ok(())
 }

@@ -2,396 +2,576 @@
 
 use std::num::NonZeroU64;
 use std::rc::Rc;
-use std::time::Duration;
 
-use super::consumer::Browse;
-use super::plain::Loose;
-use super::rivals::{Group, Turn};
-use super::{Consumer, Held, Item, MISSED_PROPERTY};
-use crate::broker::upkeep::Budget;
-use crate::broker::{Broker, Delivery, Event, Outlet, Tag};
-use crate::message::{Address, Message, Properties, Value};
-use crate::store::{Cause, Change, CursorId, Seq, Stored};
-use crate::time::Now;
+use super::groups::{ConsumerGroup, Ownership, Turn};
+use super::{Consumer, Consumers, InMemoryMessage, Item, Role, Unacked};
+use crate::broker::core::Core;
+use crate::broker::destinations::{Destination, Destinations};
+use crate::broker::links::{self, Links};
+use crate::broker::publish::{UnstoredCounts, dead_letters};
+use crate::broker::subscriptions::Subscriptions;
+use crate::broker::turn::FlushPolicy;
+use crate::broker::upkeep::expired;
+use crate::broker::{ConsumerId, Delivery, Event, EventSink, Tag};
+use crate::budget::Budget;
+use crate::message::{MAX_PRIORITY, Message, Properties, Value};
+use crate::store::{
+    Cause, Change, CursorId, Deliveries, Extent, Loaded, Located, Need, Revision, Room, Seq, Store,
+    SubscriptionId,
+};
+use crate::time::{Moment, Now};
+
+/// A long: how many messages expired, or were dropped, purged or lost, since the last such notice.
+pub const MISSED_PROPERTY: &str = "RestanteMissed";
 
 /// What a turn spends on backlogs. Messages published in it add to that, up to `MAX_EFFORT`, so
 /// that publishers cannot outrun the dispatch to subscribers who keep up.
 const BACKLOG_EFFORT: usize = 512;
 /// Backlogs get less while publishers are about, who would wait for them.
 const SHARED_BACKLOG_EFFORT: usize = 96;
-const PUBLISHERS_ABOUT: Duration = Duration::from_millis(20);
 const MAX_EFFORT: usize = 1 << 15;
 /// The messages that one consumer looks at before the next has its turn.
-const HELPING: usize = 128;
+const BATCH_PER_CONSUMER: usize = 128;
 
 #[derive(PartialEq, Eq)]
-enum Appetite {
-    /// It is woken when that may have changed.
-    Sated,
-    Hungry,
+enum Readiness {
+    /// The consumer is woken when that may have changed.
+    Idle,
+    Ready,
 }
 
-/// What became of a message that a consumer looked at.
-#[derive(PartialEq, Eq)]
-enum Fate {
-    Sent,
-    NotSent,
+/// What a consumer's turn has come across, and cannot deal with itself.
+enum FollowUp {
+    Expire(CursorId, Located),
+    ExpireInMemory(Rc<InMemoryMessage>),
+    /// The message has been delivered this many times, which is its limit.
+    DeadLetter(CursorId, Located, u32),
+    /// A message group has ended, so the others may now take what they have passed over.
+    OfferAgain(CursorId, Seq),
 }
 
-/// What a turn of dispatch has to work with.
-struct Round<'a> {
-    outlet: &'a mut dyn Outlet,
-    budget: Budget,
-    now: Now,
-}
-
-impl Broker {
-    pub(in crate::broker) fn serve_consumers(&mut self, outlet: &mut dyn Outlet, now: Now) {
-        self.stir_for_new_messages();
-        while let Some((deadline, id)) = self.consumers.pull_deadlines.first().copied()
-            && deadline <= now.mono
-        {
-            self.consumers.pull_deadlines.pop_first();
-            self.consumers.wake(id);
-        }
-        let has_publishers = now.mono.since(self.publishing.last_put) < PUBLISHERS_ABOUT;
-        let for_backlogs = if has_publishers {
-            SHARED_BACKLOG_EFFORT
-        } else {
-            BACKLOG_EFFORT
-        };
-        let effort = for_backlogs + std::mem::take(&mut self.consumers.deliveries_due);
-        let mut round = Round {
-            outlet,
-            budget: Budget::of(effort.min(MAX_EFFORT)),
-            now,
-        };
-        while !round.budget.is_spent()
-            && let Some((_, id)) = self.consumers.ready.pop_first()
-        {
-            // Out of the map while it is served, so that the rest of the broker stays at hand.
-            let Some(mut consumer) = self.consumers.by_id.remove(&id) else {
-                continue;
-            };
-            if self.serve(&mut consumer, &mut round) == Appetite::Hungry {
-                self.consumers.ready.insert((consumer.last_serving, id));
-            } else {
-                self.consumers.release_followers(&mut consumer);
-            }
-            self.consumers.by_id.insert(id, consumer);
-        }
+pub fn dispatch(core: &mut Core, sink: &mut dyn EventSink) {
+    let consumers = &mut core.consumers;
+    while let Some((_, id)) = consumers
+        .pull_deadlines
+        .first()
+        .copied()
+        .filter(|(at, _)| *at <= core.now.mono)
+    {
+        consumers.pull_deadlines.pop_first();
+        consumers.wake(id);
     }
+    let for_backlogs = if core.agenda.has_publishers(core.now) {
+        SHARED_BACKLOG_EFFORT
+    } else {
+        BACKLOG_EFFORT
+    };
+    let effort = for_backlogs + std::mem::take(&mut consumers.deliveries_due);
+    let mut budget = Budget::of(effort.min(MAX_EFFORT));
+    let mut follow_ups = Vec::new();
+    while !budget.is_spent() {
+        // Messages that have come back go ahead of later ones, so every consumer hears of them first.
+        if core.consumers.ready.is_empty() || core.consumers.has_urgent_offers {
+            core.consumers.advance_offers(&core.store);
+        }
+        let Some((_, slot)) = core.consumers.ready.pop_first() else {
+            if core.consumers.offers.is_empty() {
+                break;
+            }
+            continue;
+        };
+        let mut dispatcher = Dispatcher {
+            store: &mut core.store,
+            consumers: &mut core.consumers,
+            flush: &mut core.flush,
+            unstored: &mut core.unstored,
+            destinations: &core.destinations,
+            subscriptions: &core.subscriptions,
+            links: &core.links,
+            now: core.now,
+            sink,
+            budget: &mut budget,
+            follow_ups: &mut follow_ups,
+            slot,
+            unlogged: None,
+        };
+        dispatcher.serve();
+        follow_ups
+            .drain(..)
+            .for_each(|follow_up| follow_up.apply(core));
+    }
+}
 
-    fn stir_for_new_messages(&mut self) {
-        while let Some(lane) = self.consumers.grown_lanes.pop_first() {
-            let Some(destination) = self.destinations.get(lane.destination()) else {
-                continue;
-            };
-            for id in &destination.consumers {
-                let own = || self.consumers.get(*id)?.subscription;
-                if let Some(subscription) = destination.queue.or_else(own) {
-                    self.consumers.stir(*id, CursorId { lane, subscription });
+impl FollowUp {
+    fn apply(self, core: &mut Core) {
+        match self {
+            Self::Expire(cursor, message) => expired::expire_for(core, cursor, &message),
+            Self::ExpireInMemory(message) => expired::expire_in_memory(core, &message),
+            Self::DeadLetter(cursor, message, deliveries) => {
+                let cause = format!("delivered {deliveries} times without being acknowledged");
+                if dead_letters::dead_letter_waiting(
+                    core,
+                    cursor,
+                    &message,
+                    &cause,
+                    Cause::DeadLettered,
+                )
+                .is_err()
+                {
+                    core.agenda.offer_again_later(cursor, core.now);
+                }
+            }
+            Self::OfferAgain(cursor, seq) => {
+                for other in core.store.cursors_of(cursor.subscription) {
+                    core.consumers
+                        .offer_again(other, if other == cursor { seq } else { Seq(0) });
                 }
             }
         }
     }
+}
 
-    fn serve(&mut self, consumer: &mut Consumer, round: &mut Round<'_>) -> Appetite {
-        for _ in 0..HELPING {
-            if !consumer.has_credit() || self.is_blocked(consumer, round) {
-                return Appetite::Sated;
-            }
-            if round.budget.is_spent() {
-                break;
-            }
-            if let Some(loose) = consumer.loose.pop_front() {
-                self.send_to_back(consumer);
-                self.offer_loose(consumer, loose, round);
-                continue;
-            }
-            let Some((cursor, stored)) =
-                consumer.reader.next(&mut self.store, consumer.spec.browser)
-            else {
-                self.report_drained(consumer, round);
-                return Appetite::Sated;
-            };
-            let turn = match consumer.browse {
-                None => self.consumers.turn_of(consumer, cursor, stored.entry.seq),
-                Some(Browse::Through(last)) if stored.entry.stamp <= last => Turn::Alone,
-                Some(_) => Turn::NotNow,
-            };
-            if matches!(turn, Turn::NotNow) {
-                continue;
-            }
-            self.send_to_back(consumer);
-            if matches!(turn, Turn::AfterLeader) {
-                consumer.reader.stir(cursor);
-                round.budget.spend(1);
-                return Appetite::Sated;
-            }
-            consumer.reader.pass(cursor, stored.entry.seq);
-            round.budget.spend_on(&stored);
-            if self.offer_stored(consumer, cursor, &stored, round) == Fate::Sent
-                && matches!(turn, Turn::Shared)
-            {
-                break;
-            }
-        }
-        Appetite::Hungry
-    }
+/// One consumer's turn. It changes only that consumer, its groups and its cursors.
+struct Dispatcher<'a> {
+    store: &'a mut Store,
+    consumers: &'a mut Consumers,
+    flush: &'a mut FlushPolicy,
+    unstored: &'a mut UnstoredCounts,
+    destinations: &'a Destinations,
+    subscriptions: &'a Subscriptions,
+    links: &'a Links,
+    now: Now,
+    sink: &'a mut dyn EventSink,
+    budget: &'a mut Budget,
+    follow_ups: &'a mut Vec<FollowUp>,
+    slot: usize,
+    /// The neighbouring messages that have been sent, and that the store has yet to hear of.
+    unlogged: Option<(CursorId, Extent)>,
+}
 
-    fn send_to_back(&mut self, consumer: &mut Consumer) {
-        self.consumers.servings += 1;
-        consumer.last_serving = self.consumers.servings;
-    }
-
-    fn is_blocked(&mut self, consumer: &mut Consumer, round: &mut Round<'_>) -> bool {
-        if !consumer.is_blocked && !round.outlet.has_room(consumer.connection) {
-            consumer.is_blocked = true;
-            if let Some(connection) = self.connections.get_mut(consumer.connection) {
-                connection.blocked.push(consumer.id);
-            }
-        }
-        consumer.is_blocked
-    }
-
-    /// A browser hears of the end once; after that, only in answer to a pull.
-    fn report_drained(&mut self, consumer: &mut Consumer, round: &mut Round<'_>) {
-        let ends_browse = matches!(consumer.browse, Some(Browse::Through(_)));
-        let ends_pull = consumer
-            .pull
-            .is_some_and(|deadline| deadline <= round.now.mono || consumer.spec.browser);
-        if ends_browse || ends_pull {
-            consumer.browse = consumer.browse.and(Some(Browse::Finished));
-            self.consumers.set_pull(consumer, None);
-            round
-                .outlet
-                .send(consumer.connection, Event::Drained(consumer.id));
-        }
-    }
-
-    fn offer_loose(&mut self, consumer: &mut Consumer, loose: Rc<Loose>, round: &mut Round<'_>) {
-        round.budget.spend_on_bytes(loose.size());
-        let (message, tag) = (loose.message(), self.consumers.next_tag());
-        let is_expired =
-            message.is_some_and(|message| message.expires.is_some_and(|at| at <= round.now.wall));
-        let (Some(message), Some(topic), false) = (
-            message,
-            self.destinations.get(loose.destination),
-            is_expired,
-        ) else {
-            consumer.loose_bytes -= loose.size();
-            consumer.loose_missed += 1;
-            return self.expire_loose(&loose, round.now);
-        };
-        let missed = std::mem::take(&mut consumer.loose_missed);
-        send(
-            round.outlet,
-            consumer,
-            first_delivery(consumer, tag, topic.address.borrowed(), message),
-            missed,
-        );
-        if loose
-            .stored_at
-            .is_some_and(|revision| self.await_flush(revision))
-        {
-            round.outlet.hold(consumer.connection);
-        }
-        self.note_sent(consumer, tag, Item::Loose(loose), None);
-    }
-
-    fn offer_stored(
-        &mut self,
-        consumer: &mut Consumer,
-        cursor: CursorId,
-        stored: &Stored,
-        round: &mut Round<'_>,
-    ) -> Fate {
-        if !self.passes_filter(cursor, stored, &mut round.budget) {
-            return Fate::NotSent;
-        }
-        if stored.entry.due <= round.now.wall {
-            if !consumer.spec.browser {
-                self.expire_for(cursor, stored, round.now);
-            }
-            return Fate::NotSent;
-        }
-        if !self.store.load(stored) {
-            self.notice_loss(cursor.subscription);
-            return Fate::NotSent;
-        }
-        let seq = stored.entry.seq;
-        let redeliveries = self
-            .store
-            .state()
-            .cursors
-            .get(&cursor)
-            .map_or(0, |cursor| cursor.deliveries(seq));
-        let Some(group) = self.claim_to(consumer, cursor, stored, redeliveries, &mut round.budget)
-        else {
-            return Fate::NotSent;
-        };
-        if redeliveries > 0
-            && !consumer.spec.browser
-            && !consumer.forwards
-            && self.exceeds_delivery_limit(cursor, stored, redeliveries, round.now)
-        {
-            return Fate::NotSent;
-        }
-        self.send_stored(consumer, cursor, stored, (redeliveries, group), round);
-        Fate::Sent
-    }
-
-    /// `None` if the loaded message is for another consumer. That settles nothing.
-    fn claim_to(
-        &self,
-        consumer: &Consumer,
-        cursor: CursorId,
-        loaded: &Stored,
-        redeliveries: u32,
-        budget: &mut Budget,
-    ) -> Option<Group> {
-        let reads_queue = consumer.subscription != Some(cursor.subscription);
-        if !reads_queue && consumer.spec.sharable != Some(true) {
-            return Some(Group::None);
-        }
-        let message = self.store.message(loaded)?;
-        let kept_in = self.address_of(cursor.lane.destination());
-        if let Some(filter) = consumer.filter.as_ref().filter(|_| reads_queue) {
-            budget.spend(filter.cost());
-            filter
-                .selects(&message, kept_in, redeliveries)
-                .then_some(())?;
-        }
-        if consumer.spec.browser {
-            return Some(Group::None);
-        }
-        Some(
+impl Dispatcher<'_> {
+    fn serve(&mut self) {
+        let readiness = self.send_batch();
+        self.log_sent();
+        let consumer = &mut self.consumers.slab[self.slot];
+        let id = consumer.id;
+        if readiness == Readiness::Ready {
             self.consumers
-                .group_of(consumer, cursor.subscription, &message, kept_in),
-        )
-        .filter(|group| !matches!(group, Group::Foreign))
+                .ready
+                .insert((consumer.last_round, self.slot));
+        } else {
+            self.consumers.release_followers(id);
+        }
+        let consumer = &self.consumers.slab[self.slot];
+        if consumer.credit == 0 && consumer.pull_deadline != Moment::NEVER {
+            self.consumers.end_pull(id);
+        }
     }
 
-    fn send_stored(
-        &mut self,
-        consumer: &mut Consumer,
-        cursor: CursorId,
-        loaded: &Stored,
-        (redeliveries, group): (u32, Group),
-        round: &mut Round<'_>,
-    ) {
-        let (tag, seq) = (self.consumers.next_tag(), loaded.entry.seq);
-        let news = if consumer.spec.browser || consumer.forwards {
-            None
-        } else {
-            self.take_news(cursor.subscription)
-        };
-        let Some(message) = self.store.message(loaded) else {
-            return;
-        };
-        let home = self
-            .destinations
-            .get(cursor.lane.destination())
-            .map(|home| home.address.borrowed());
-        let Some(destination) = home.or(message.bound_for) else {
-            return;
-        };
-        let first_of_group = matches!(group, Group::Unclaimed(_));
-        let delivery = Delivery {
-            redeliveries,
-            first_of_group,
-            stamp: loaded.entry.stamp,
-            ..first_delivery(consumer, tag, destination, message)
-        };
-        let missed =
-            news.map_or(0, |(newly, _)| newly) + std::mem::take(&mut consumer.loose_missed);
-        send(round.outlet, consumer, delivery, missed);
+    fn send_batch(&mut self) -> Readiness {
+        self.budget.spend(1);
+        for _ in 0..BATCH_PER_CONSUMER {
+            let consumer = &mut self.consumers.slab[self.slot];
+            if !consumer.has_credit() || consumer.is_blocked {
+                return Readiness::Idle;
+            }
+            if !self.sink.has_room(consumer.connection) {
+                consumer.is_blocked = true;
+                self.consumers
+                    .blocked
+                    .insert((consumer.connection, consumer.id));
+                return Readiness::Idle;
+            }
+            if let Some(message) = consumer.inbox.messages.pop_front() {
+                self.send_to_back();
+                self.offer_in_memory(message);
+            } else if let Some(readiness) = self.offer_next_stored() {
+                return readiness;
+            }
+            // The next delivery has to tell of what a follow-up makes its subscription miss.
+            if self.budget.is_spent() || !self.follow_ups.is_empty() {
+                break;
+            }
+        }
+        Readiness::Ready
+    }
 
-        let (is_persistent, closes_group) = (message.persistent, message.group_sequence < 0);
-        match group {
-            Group::Own(key) if closes_group => {
-                self.consumers.close_group(consumer, key);
-                // The others may have passed over the group's later messages, in any lane, and
-                // over earlier ones that this consumer did not select.
-                let first = if consumer.filter.is_none() {
+    /// Returns how the consumer stands if its turn is over.
+    fn offer_next_stored(&mut self) -> Option<Readiness> {
+        let consumer = &mut self.consumers.slab[self.slot];
+        let Some((cursor, message)) = consumer.reader.next(self.store, consumer.role.is_browser())
+        else {
+            self.report_drained();
+            return Some(Readiness::Idle);
+        };
+        let turn = match consumer.role {
+            Role::Browser(last) if message.stamp() <= last => Turn::Alone,
+            Role::Browser(_) | Role::FinishedBrowser => Turn::NotNow,
+            _ => self.consumers.groups[&cursor.subscription].turn_of(consumer),
+        };
+        if turn == Turn::NotNow {
+            return None;
+        }
+        self.send_to_back();
+        if turn == Turn::Outranked
+            && self
+                .consumers
+                .follow_leader(self.slot, cursor, message.seq())
+        {
+            return Some(Readiness::Idle);
+        }
+        self.consumers.slab[self.slot]
+            .reader
+            .pass(cursor, message.seq());
+        self.budget.spend_on_bytes(message.size() as usize);
+        let was_sent = self.offer_stored(cursor, &message);
+        (was_sent && turn != Turn::Alone).then_some(Readiness::Ready)
+    }
+
+    fn send_to_back(&mut self) {
+        self.consumers.round += 1;
+        self.consumers.slab[self.slot].last_round = self.consumers.round;
+    }
+
+    /// A browser hears of the end once, and after that only in answer to a pull.
+    fn report_drained(&mut self) {
+        let consumer = &mut self.consumers.slab[self.slot];
+        let ends_browse = matches!(consumer.role, Role::Browser(_));
+        let ends_pull = consumer.credit > 0
+            && (consumer.pull_deadline <= self.now.mono || consumer.role.is_browser());
+        if ends_browse {
+            consumer.role = Role::FinishedBrowser;
+        }
+        if ends_browse || ends_pull {
+            consumer.credit = 0;
+            self.sink.send(
+                consumer.connection,
+                Event::Drained(consumer.id),
+                Revision::default(),
+            );
+        }
+    }
+
+    fn offer_in_memory(&mut self, shared: Rc<InMemoryMessage>) {
+        self.budget.spend_on_bytes(shared.size());
+        let tag = self.consumers.next_tag();
+        let consumer = &mut self.consumers.slab[self.slot];
+        consumer.inbox.bytes -= shared.size();
+        let message = shared.message();
+        let is_expired = message.expires.is_some_and(|at| at <= self.now.wall);
+        let Some(topic) = self
+            .destinations
+            .get(shared.destination)
+            .filter(|_| !is_expired)
+        else {
+            consumer.inbox.missed += 1;
+            return self.follow_ups.push(FollowUp::ExpireInMemory(shared));
+        };
+        let delivery = Delivery {
+            consumer: consumer.id,
+            tag,
+            destination: topic.address(),
+            message,
+            earlier: Deliveries::default(),
+            first_of_group: false,
+            stamp: shared.stamp,
+        };
+        let fence = self.flush.fence(shared.stored_at, self.store);
+        send(self.sink, consumer, &delivery, 0, fence);
+        if consumer.spec.auto_ack {
+            self.unstored
+                .count_outcome(shared.destination, Cause::Consumed);
+        } else {
+            consumer
+                .unacked
+                .push(unacked(&delivery, Item::InMemory(shared.clone()), None));
+        }
+    }
+
+    /// Returns whether the message was sent. If not, it is settled, left for others or followed up.
+    fn offer_stored(&mut self, cursor: CursorId, located: &Located) -> bool {
+        let (seq, role) = (located.seq(), self.consumers.slab[self.slot].role);
+        let home = self.destinations.home(cursor.lane.destination());
+        let place = self
+            .store
+            .cursor(cursor)
+            .expect("the reader has just found it");
+        let (earlier, is_scanned) = (place.deliveries(seq), seq < place.scanned());
+        if !is_scanned && !self.passes_filter(cursor, located) {
+            return false;
+        }
+        if located.due() <= self.now.wall {
+            self.follow_ups
+                .extend((!role.is_browser()).then_some(FollowUp::Expire(cursor, *located)));
+            return false;
+        }
+        let is_over_limit = self.is_over_delivery_limit(home, earlier, located);
+        let Some(Loaded { store, message, .. }) = self.store.read(located) else {
+            self.consumers.notice_loss(cursor.subscription);
+            return false;
+        };
+        let Some(destination) = home.map(Destination::address).or(message.bound_for) else {
+            return false;
+        };
+
+        let tag = self.consumers.next_tag();
+        let consumer = &mut self.consumers.slab[self.slot];
+        let reads_queue = role.subscription() != Some(cursor.subscription);
+        if let Some(filter) = consumer.filter.as_ref().filter(|_| reads_queue) {
+            self.budget.spend(filter.cost());
+            if !filter.selects(&message, Some(destination), earlier.count) {
+                return false;
+            }
+        }
+        let mut group = self
+            .consumers
+            .groups
+            .get_mut(&cursor.subscription)
+            .filter(|_| !role.is_browser());
+        let ownership = match &group {
+            Some(group) if reads_queue || consumer.spec.sharable == Some(true) => {
+                group.ownership(consumer.id, &message, Some(destination))
+            }
+            _ => Ownership::Ungrouped,
+        };
+        if matches!(ownership, Ownership::Foreign) || consumer.declined.contains(&(cursor, seq)) {
+            return false;
+        }
+        if is_over_limit {
+            self.follow_ups
+                .push(FollowUp::DeadLetter(cursor, *located, earlier.count));
+            return false;
+        }
+
+        // A client that needs its text converted also needs it inflated, up to a thousand times.
+        if message.body.compressed && consumer.spec.converts_text {
+            self.budget.spend_on_bytes(1000 * located.size() as usize);
+        }
+        let missed = group
+            .as_mut()
+            .filter(|_| !role.is_link())
+            .and_then(|group| take_missed_count(group, store, cursor.subscription));
+        let first_of_group = matches!(ownership, Ownership::Unclaimed(_));
+        let delivery = Delivery {
+            consumer: consumer.id,
+            tag,
+            destination,
+            message,
+            earlier,
+            first_of_group,
+            stamp: located.stamp(),
+        };
+        // The flush makes the message durable, and with it the record that it was dispatched.
+        let revision = if role.is_browser() {
+            store.revision()
+        } else {
+            store.revision().next()
+        };
+        let fence = match (role.is_link(), message.persistent) {
+            // Whatever the policy, another broker must not learn of a stamp that a crash can take back.
+            (true, _) => self.flush.strict_fence(revision),
+            (false, true) => self.flush.fence(revision, store),
+            (false, false) => Revision::default(),
+        };
+        send(
+            self.sink,
+            consumer,
+            &delivery,
+            missed.map_or(0, |(newly, _)| newly),
+            fence,
+        );
+
+        if let Some(group) = &mut group {
+            group.note_served(consumer);
+        }
+        match (ownership, group, message.group_sequence < 0) {
+            (Ownership::Own(claim), Some(group), true) => {
+                group.give_up(cursor.subscription, consumer, claim);
+                // The others may also have passed over earlier messages that this consumer did not select.
+                let from = if consumer.filter.is_none() {
                     seq
                 } else {
                     Seq(0)
                 };
-                for other in self.store.state().cursors_of(cursor.subscription) {
-                    self.consumers
-                        .rewind(other, if other == cursor { first } else { Seq(0) });
-                }
+                self.follow_ups.push(FollowUp::OfferAgain(cursor, from));
             }
-            Group::Unclaimed(key) if !closes_group => self.consumers.claim_group(consumer, key),
+            (Ownership::Unclaimed(claim), Some(group), false) => {
+                group.claim(cursor.subscription, consumer, claim)
+            }
             _ => {}
         }
-        let size = loaded.entry.size;
-        let item = if consumer.spec.browser {
+        let told_missed = missed.map(|(_, total)| total);
+        let item = if role.is_browser() {
             Item::Browsed
         } else {
-            Item::Stored { cursor, seq, size }
-        };
-        self.note_sent(consumer, tag, item, news.map(|(_, total)| total));
-        // Whatever the policy, another broker must not learn of a stamp that a crash can take back.
-        if consumer.forwards {
-            return round.outlet.hold(consumer.connection);
-        }
-        // The flush makes the message durable, and with it the record that it was dispatched.
-        if is_persistent && self.await_flush(self.store.revision()) {
-            round.outlet.hold(consumer.connection);
-        }
-    }
-
-    fn note_sent(
-        &mut self,
-        consumer: &mut Consumer,
-        tag: Tag,
-        item: Item,
-        told_missed: Option<NonZeroU64>,
-    ) {
-        consumer.dispatched += 1;
-        self.consumers.set_pull(consumer, None);
-        let held = Held {
-            tag,
-            item,
-            is_received: false,
-            told_missed,
-        };
-        if consumer.spec.auto_ack {
-            if let Item::Loose(loose) = &held.item {
-                consumer.loose_bytes -= loose.size();
+            Item::Stored {
+                cursor,
+                seq,
+                size: located.size(),
             }
-            return self.settle(&[held], Cause::Consumed);
+        };
+        if !consumer.spec.auto_ack {
+            consumer.unacked.push(unacked(&delivery, item, told_missed));
+        } else if let Some(total) = told_missed {
+            super::acks::note_told(self.store, cursor.subscription, total);
         }
-        for (cursor, extent) in super::extents_of([&held]) {
-            self.store.move_cursor(cursor, Change::Dispatched, extent);
+        if !role.is_browser() {
+            self.note_sent(cursor, located.extent());
         }
-        consumer.hold(held);
+        true
+    }
+
+    /// Applies the subscription's filter to a message that dispatch reaches before the scanner does.
+    fn passes_filter(&mut self, cursor: CursorId, located: &Located) -> bool {
+        let Some(filter) = self.subscriptions.filter(cursor.subscription) else {
+            return true;
+        };
+        // What an operator has given to this subscription alone is not filtered.
+        let Some(topic) = self.destinations.get(cursor.lane.destination()) else {
+            return true;
+        };
+        self.budget.spend(filter.cost());
+        let admits = |loaded: Loaded<'_>| {
+            links::admits(
+                self.links,
+                filter,
+                Some(topic),
+                &loaded.message,
+                located.stamp(),
+            )
+        };
+        let is_owed = self.store.read(located).is_none_or(admits);
+        if !is_owed {
+            self.store.filter_out(cursor, located.extent());
+        }
+        self.store.note_scanned(cursor, located.seq().next());
+        is_owed
+    }
+
+    /// Where there is no room for a dead letter, the message is delivered once more instead.
+    fn is_over_delivery_limit(
+        &mut self,
+        home: Option<&Destination>,
+        earlier: Deliveries,
+        located: &Located,
+    ) -> bool {
+        if earlier.count == 0 || earlier.was_interrupted {
+            return false;
+        }
+        let role = self.consumers.slab[self.slot].role;
+        let limit = home
+            .filter(|home| !dead_letters::is_dead_letter_queue(home))
+            .and_then(|home| home.policy().max_deliveries);
+        limit.is_some_and(|limit| earlier.count >= limit)
+            && !role.is_browser()
+            && !role.is_link()
+            && self
+                .store
+                .make_room(Room::for_entry(located.size() as usize), Need::MovingData)
+                .is_ok()
+    }
+
+    fn note_sent(&mut self, cursor: CursorId, extent: Extent) {
+        match &mut self.unlogged {
+            Some((same, sent)) if *same == cursor && sent.seqs().end == extent.first => {
+                sent.tally += extent.tally
+            }
+            _ => {
+                self.log_sent();
+                self.unlogged = Some((cursor, extent));
+            }
+        }
+    }
+
+    fn log_sent(&mut self) {
+        if let Some((cursor, extent)) = self.unlogged.take() {
+            let is_settled = self.consumers.slab[self.slot].spec.auto_ack;
+            let change = if is_settled {
+                Change::Settled(Cause::Consumed)
+            } else {
+                Change::Dispatched
+            };
+            self.store.move_cursor(cursor, change, extent);
+        }
     }
 }
 
-fn first_delivery<'a>(
-    consumer: &Consumer,
-    tag: Tag,
-    destination: Address<&'a str>,
-    message: Message<'a>,
-) -> Delivery<'a> {
-    Delivery {
-        consumer: consumer.id,
-        tag,
-        destination,
-        message,
-        redeliveries: 0,
-        first_of_group: false,
-        stamp: Default::default(),
+impl Consumers {
+    fn next_tag(&mut self) -> Tag {
+        self.last_tag += 1;
+        Tag(self.last_tag)
+    }
+
+    /// If a consumer of higher priority can take the message, has this one wait until it has looked.
+    /// Going on in another lane meanwhile would break the order.
+    fn follow_leader(&mut self, slot: usize, cursor: CursorId, seq: Seq) -> bool {
+        let follower = &self.slab[slot];
+        let mut higher = self.groups[&cursor.subscription]
+            .outranking(follower)
+            .map(|id| &self[id]);
+        let leader = higher
+            .find(|it| it.has_credit() && !it.is_blocked && !it.reader.has_passed(cursor, seq));
+        let (Some(leader), follower) = (leader.map(|leader| leader.id), follower.id) else {
+            return false;
+        };
+        drop(higher);
+        self.slab[slot].reader.mark_readable(cursor);
+        self.mark_readable(leader, cursor);
+        self.get_mut(leader).followers.insert((follower, cursor));
+        true
+    }
+
+    pub(super) fn release_followers(&mut self, leader: ConsumerId) {
+        while let Some((follower, cursor)) = self.get_mut(leader).followers.pop_first() {
+            if self.slots.contains_key(&follower) {
+                self.mark_readable(follower, cursor);
+            }
+        }
     }
 }
 
-fn send(outlet: &mut dyn Outlet, consumer: &Consumer, delivery: Delivery<'_>, missed: u64) {
+/// What the delivery about to be made has to tell: the number newly missed, and the total.
+fn take_missed_count(
+    group: &mut ConsumerGroup,
+    store: &Store,
+    subscription: SubscriptionId,
+) -> Option<(u64, NonZeroU64)> {
+    if !std::mem::take(&mut group.missed.may_have_risen) {
+        return None;
+    }
+    let total = NonZeroU64::new(store.outcomes(subscription).missed())?;
+    let reported = std::mem::replace(&mut group.missed.reported, total.get());
+    let newly = total
+        .get()
+        .saturating_sub(reported.max(store.status(subscription).missed_told));
+    (newly > 0).then_some((newly, total))
+}
+
+fn unacked(delivery: &Delivery<'_>, item: Item, told_missed: Option<NonZeroU64>) -> Unacked {
+    let priority = delivery.message.priority.min(MAX_PRIORITY);
+    Unacked {
+        tag: delivery.tag,
+        stamp: delivery.stamp,
+        priority,
+        item,
+        is_received: false,
+        is_in_doubt: false,
+        told_missed,
+    }
+}
+
+fn send(
+    sink: &mut dyn EventSink,
+    consumer: &mut Consumer,
+    delivery: &Delivery<'_>,
+    missed: u64,
+    fence: Revision,
+) {
+    consumer.dispatched += 1;
+    consumer.credit = consumer.credit.saturating_sub(1);
+    let missed = missed + std::mem::take(&mut consumer.inbox.missed);
     if missed == 0 {
-        return outlet.send(consumer.connection, Event::Delivery(&delivery));
+        return sink.send(consumer.connection, Event::Delivery(delivery), fence);
     }
     let notice = (MISSED_PROPERTY, Some(Value::Long(missed.cast_signed())));
     let properties = delivery.message.properties.changed(&[notice]);
@@ -399,11 +579,12 @@ fn send(outlet: &mut dyn Outlet, consumer: &Consumer, delivery: Delivery<'_>, mi
         properties: Properties(&properties),
         ..delivery.message
     };
-    outlet.send(
+    sink.send(
         consumer.connection,
         Event::Delivery(&Delivery {
             message,
-            ..delivery
+            ..*delivery
         }),
+        fence,
     );
 }

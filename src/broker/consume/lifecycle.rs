@@ -1,245 +1,318 @@
-//! Opening, steering and closing consumers.
+//! Opening and closing consumers, and attaching them to what they read.
 
-use std::collections::BTreeSet;
+use std::rc::Rc;
 
-use super::consumer::Browse;
-use super::{Consumer, Filter, Local};
+use super::{Consumer, Role, give_back, non_durable};
 use crate::auth::Right;
-use crate::broker::destinations::{checked_parts, is_open_ended, virtual_topic_of};
-use crate::broker::limits::check_count;
-use crate::broker::{
-    Broker, ConnectionId, ConsumerId, ConsumerSpec, Patience, Refusal, RefusalKind, Seen, Span, Tag,
-};
-use crate::message::Timestamp;
-use crate::store::{DestinationId, Need, Seq, SubscriptionId};
-use crate::time::{Moment, Now};
+use crate::broker::core::Core;
+use crate::broker::destinations::{self, checked_parts, is_wildcard, virtual_topic_of};
+use crate::broker::shares::Resource;
+use crate::broker::subscriptions::{self, Filter, Local, durables, rewind};
+use crate::broker::{ConnectionId, ConsumerId, ConsumerSpec, Refusal, RefusalKind, Seen, links};
+use crate::message::{Address, Timestamp};
+use crate::store::catalog::DurableKind;
+use crate::store::{Cause, DestinationId, Need, Room, SubscriptionId};
 
-impl Broker {
-    pub fn consume(
-        &mut self,
-        connection: ConnectionId,
-        mut spec: ConsumerSpec,
-        now: Now,
-    ) -> Result<ConsumerId, Refusal> {
-        let client = self.connections.logged_in(connection)?;
-        let identity = client.identity.clone();
-        let configured = client
-            .login
-            .client_id
-            .as_ref()
-            .map(|id| self.config.client_policy(id).sharable);
-        spec.sharable = spec.sharable.or(configured);
-        if let Some(address) = self.without_member_names(spec.address.borrowed())? {
-            spec.address = address;
-        }
-        spec.selector = spec.selector.filter(|text| !text.trim().is_empty());
-        check_count(
-            self.consumers.by_id.len(),
-            self.config.limits.max_consumers,
-            "consumers",
-        )?;
-        for part in checked_parts(spec.address.borrowed(), &identity, Right::Subscribe)? {
-            if let Some(topic) = virtual_topic_of(part) {
-                identity.require(Right::Subscribe, topic)?;
-            }
-            if spec.browser && part.kind.is_topic() {
-                return Err(RefusalKind::InvalidDestination
-                    .because(format!("only a queue can be browsed, not {part}")));
-            }
-            if let Some(id) = self.destinations.find(part) {
-                self.require_ownership(connection, id)?;
-            }
-        }
-        self.check_room_to_attach(spec.address.borrowed())?;
-        let mut consumer = Consumer::new(
-            ConsumerId(self.consumers.last_id + 1),
-            connection,
-            identity,
-            spec.clone(),
-        );
-        if let Some(name) = &spec.durable_name {
-            consumer.subscription = Some(self.open_durable(connection, &spec, name, now)?);
-            self.owe_flush(connection);
-        } else {
-            let local = spec
-                .no_local
-                .then_some(Local::Connection(consumer.identity.digest));
-            consumer.filter = Filter::new(spec.selector.as_deref(), spec.converts_text, local)?;
-        }
-        let destinations = self.covered_destinations(spec.address.borrowed())?;
-        if spec.retroactive && spec.durable_name.is_none() {
-            self.make_room_for_cursors(destinations.len(), 0, Need::NewData)?;
-        }
-        Ok(self.add_consumer(Box::new(consumer), &destinations, now))
+/// What opening or closing a consumer costs, apart from its destinations.
+const LIFECYCLE_WORK: usize = 32;
+/// What a link may have unconfirmed. JetStream turns away publishers who get much further ahead.
+const MAX_FORWARDED_BYTES: u64 = 16 << 20;
+
+pub fn open(
+    core: &mut Core,
+    connection: ConnectionId,
+    spec: ConsumerSpec,
+) -> Result<ConsumerId, Refusal> {
+    let role = if spec.browser {
+        Role::Browser(core.store.last_stamp())
+    } else {
+        Role::Direct
+    };
+    open_as(core, connection, spec, role)
+}
+
+/// The consumer through which a link reads queues.
+pub fn open_for_link(
+    core: &mut Core,
+    connection: ConnectionId,
+    spec: ConsumerSpec,
+) -> Result<ConsumerId, Refusal> {
+    open_as(core, connection, spec, Role::QueueForwarder)
+}
+
+/// The consumer through which a link reads topics.
+pub fn open_forwarder(
+    core: &mut Core,
+    connection: ConnectionId,
+    forwarder: SubscriptionId,
+    prefetch: u32,
+) {
+    let spec = ConsumerSpec::new(Address::topic(">".to_owned()), prefetch);
+    let mut consumer = Consumer::new(connection, Rc::default(), spec, Role::Forwarder(forwarder));
+    consumer.max_unacked_bytes = MAX_FORWARDED_BYTES;
+    let id = insert(core, consumer);
+    join(core, id, forwarder);
+}
+
+fn open_as(
+    core: &mut Core,
+    connection: ConnectionId,
+    mut spec: ConsumerSpec,
+    role: Role,
+) -> Result<ConsumerId, Refusal> {
+    core.work += LIFECYCLE_WORK;
+    let client = core.connections.logged_in(connection)?;
+    let identity = client.identity().clone();
+    let configured = client
+        .login()
+        .client_id
+        .as_ref()
+        .map(|id| core.config.client_policy(id).sharable);
+    spec.sharable = if spec.durable_kind == DurableKind::Unshared {
+        spec.sharable.or(configured)
+    } else {
+        Some(true)
+    };
+    spec.selector = spec.selector.filter(|text| !text.trim().is_empty());
+    if let Some(address) = links::without_member_names(core, spec.address.borrowed())? {
+        spec.address = address;
     }
-
-    pub fn close_consumer(&mut self, id: ConsumerId, seen: Seen, now: Now) {
-        self.close_consumers([id], seen, now);
-    }
-
-    /// The consumers that stay are told once, however many go.
-    pub fn close_consumers(
-        &mut self,
-        ids: impl IntoIterator<Item = ConsumerId>,
-        seen: Seen,
-        now: Now,
-    ) {
-        let (mut held, mut unblocked, mut left) = (Vec::new(), BTreeSet::new(), Vec::new());
-        for id in ids {
-            let Some(mut consumer) = self.consumers.by_id.remove(&id) else {
-                continue;
-            };
-            self.consumers.open_ended.remove(&id);
-            self.consumers.plain.behind.remove(&id);
-            self.consumers.set_pull(&mut consumer, None);
-            self.consumers.release_followers(&mut consumer);
-            if let Some(connection) = self.connections.get_mut(consumer.connection) {
-                connection.consumers.remove(&id);
-            }
-            let queues = consumer.destinations.iter();
-            let queues =
-                queues.filter_map(|destination| self.destinations.detach(*destination, id)?.queue);
-            for subscription in queues.chain(consumer.subscription) {
-                if self.consumers.leave(subscription, &consumer) {
-                    unblocked.insert(subscription);
-                }
-            }
-            consumer.release(Span::through(Tag(u64::MAX)), &mut held);
-            left.extend(
-                consumer
-                    .subscription
-                    .map(|own| (own, consumer.is_durable())),
-            );
+    for part in checked_parts(spec.address.borrowed(), &identity, Right::Subscribe)? {
+        if let Some(topic) = virtual_topic_of(part) {
+            identity.require(Right::Subscribe, topic)?;
         }
-        unblocked
-            .into_iter()
-            .for_each(|subscription| self.reread(subscription));
-        self.give_back(&held, seen);
-        for (subscription, is_durable) in left {
-            if !is_durable {
-                self.remove_subscription(subscription);
-            } else if !self.consumers.is_read(subscription) {
-                self.go_offline(subscription, now);
-            }
+        if spec.browser && part.kind.is_topic() {
+            return Err(RefusalKind::InvalidDestination
+                .because(format!("only a queue can be browsed, not {part}")));
+        }
+        if let Some(id) = core.destinations.find(part) {
+            destinations::require_ownership(core, connection, id)?;
         }
     }
-
-    pub fn set_prefetch(&mut self, id: ConsumerId, prefetch: u32) {
-        if let Some(consumer) = self.consumers.by_id.get_mut(&id) {
-            consumer.spec.prefetch = prefetch;
-            self.consumers.wake(id);
-        }
-    }
-
-    /// Asks for one message. It replaces a pull that is still waiting.
-    pub fn pull(&mut self, id: ConsumerId, patience: Patience, now: Now) {
-        let Some(mut consumer) = self.consumers.by_id.remove(&id) else {
-            return;
-        };
-        let deadline = match patience {
-            Patience::Forever => Moment::NEVER,
-            Patience::For(duration) => now.mono.after(duration),
-        };
-        self.consumers.set_pull(&mut consumer, Some(deadline));
-        self.consumers.by_id.insert(id, consumer);
-        self.consumers.wake(id);
-    }
-
-    /// A connection that had no room has some again.
-    pub fn resume_output(&mut self, connection: ConnectionId) {
-        for id in self
-            .connections
-            .get_mut(connection)
-            .into_iter()
-            .flat_map(|found| found.blocked.drain(..))
-        {
-            if let Some(consumer) = self.consumers.by_id.get_mut(&id) {
-                consumer.is_blocked = false;
-                self.consumers.wake(id);
-            }
-        }
-    }
-
-    /// Stops or restarts dispatch, according to whether the subscription is paused or being rewound.
-    pub(in crate::broker) fn update_halt(&mut self, subscription: SubscriptionId) {
-        let is_paused = self
-            .durable(subscription)
-            .is_some_and(|durable| durable.paused);
-        if let Some(rivals) = self.consumers.rivals.get_mut(&subscription) {
-            let was_halted = rivals.is_halted;
-            rivals.is_halted = is_paused || self.chores.is_rewinding(subscription);
-            if was_halted && !rivals.is_halted {
-                self.reread(subscription);
-            }
-        }
-    }
-
-    /// Makes the subscription's consumers look at all that waits, from the start.
-    pub(in crate::broker) fn reread(&mut self, subscription: SubscriptionId) {
-        for cursor in self.store.state().cursors_of(subscription) {
-            self.consumers.rewind(cursor, Seq(0));
-        }
-    }
-
-    pub(super) fn add_consumer(
-        &mut self,
-        mut consumer: Box<Consumer>,
-        destinations: &[DestinationId],
-        now: Now,
-    ) -> ConsumerId {
-        let id = consumer.id;
-        self.consumers.last_id = id.0;
-        consumer.browse = consumer
-            .spec
-            .browser
-            .then(|| Browse::Through(self.store.state().counters.last_stamp));
-        if is_open_ended(consumer.spec.address.borrowed()) {
-            self.consumers.open_ended.insert(id);
-        }
-        if let Some(connection) = self.connections.get_mut(consumer.connection) {
-            connection.consumers.insert(id);
-        }
-        for destination in destinations {
-            self.attach(&mut consumer, *destination);
-        }
-        if let Some(durable) = consumer.subscription {
-            self.consumers.join(durable, &consumer);
-            self.store
-                .state()
-                .cursors_of(durable)
-                .for_each(|cursor| consumer.reader.stir(cursor));
-            self.store.note(durable, |notes| notes.offline_since = None);
-            self.update_halt(durable);
-        }
-        let retains = |id: &DestinationId| {
-            self.destinations
-                .get(*id)
-                .is_some_and(|topic| topic.retention.is_some())
-        };
-        let looks_back =
-            consumer.spec.retroactive && !consumer.is_durable() && destinations.iter().any(retains);
-        self.consumers.by_id.insert(id, consumer);
-        self.consumers.wake(id);
-        if looks_back {
-            self.fall_behind(id, now);
-            if let Some(transient) = self
-                .consumers
-                .get(id)
-                .and_then(|consumer| consumer.subscription)
-            {
-                self.start_rewind(transient, Timestamp(0));
-            }
-        }
-        id
+    let lease = core.shares.take(
+        &core.config,
+        &identity,
+        Resource::Consumers,
+        core.consumers.slots.len(),
+        1,
+    )?;
+    let mut consumer = Consumer::new(connection, identity, spec, role);
+    consumer.leases.push(lease);
+    match consumer.spec.durable_name.clone() {
+        Some(name) => open_durable(core, consumer, &name),
+        None => open_direct(core, consumer),
     }
 }
 
-impl super::Consumers {
-    pub(super) fn set_pull(&mut self, consumer: &mut Consumer, deadline: Option<Moment>) {
-        if let Some(earlier) = std::mem::replace(&mut consumer.pull, deadline) {
-            self.pull_deadlines.remove(&(earlier, consumer.id));
-        }
-        self.pull_deadlines
-            .extend(deadline.map(|deadline| (deadline, consumer.id)));
+fn open_durable(
+    core: &mut Core,
+    mut consumer: Consumer,
+    name: &str,
+) -> Result<ConsumerId, Refusal> {
+    let durable = durables::open(core, consumer.connection, &consumer.spec, name)?;
+    consumer.role = Role::Durable(durable);
+    let id = insert(core, consumer);
+    join(core, id, durable);
+    core.store
+        .update_status(durable, |status| status.offline_since = None);
+    update_halt(core, durable);
+    Ok(id)
+}
+
+fn open_direct(core: &mut Core, mut consumer: Consumer) -> Result<ConsumerId, Refusal> {
+    let Consumer { spec, identity, .. } = &consumer;
+    let local = spec.no_local.then_some(Local::Connection(identity.digest));
+    let filter = Filter::new(spec.selector.as_deref(), spec.conversion(), local)?;
+    let covered = destinations::covered_by(core, identity, spec.address.borrowed())?;
+    let lease = core.shares.take(
+        &core.config,
+        identity,
+        Resource::Attachments,
+        core.consumers.attachment_count(),
+        covered.len(),
+    )?;
+    let retains =
+        |id: &DestinationId| spec.retroactive && core.destinations[*id].retention().is_some();
+    let retaining: Vec<_> = covered.iter().copied().filter(retains).collect();
+    if !retaining.is_empty() {
+        core.make_room(
+            Room::for_destination(0) + Room::RECORD * retaining.len(),
+            Need::NewData,
+        )?;
     }
+    consumer.filter = filter;
+    consumer.leases.push(lease);
+    let id = insert(core, consumer);
+    let consumers = &mut core.consumers;
+    let consumer = &consumers.slab[consumers.slots[&id]];
+    open_ended_parts(consumer).for_each(|part| consumers.open_ended.insert(part, id));
+    covered
+        .into_iter()
+        .for_each(|destination| attach(core, id, destination));
+    let transient = retaining
+        .into_iter()
+        .map(|topic| non_durable::spill(core, id, topic))
+        .last();
+    if let Some(transient) = transient {
+        rewind::start(core, transient, Timestamp(0));
+    }
+    Ok(id)
+}
+
+pub fn close(core: &mut Core, id: ConsumerId, seen: Seen) {
+    let consumers = &mut core.consumers;
+    consumers.end_pull(id);
+    consumers.release_followers(id);
+    let slot = consumers.slots.remove(&id).expect("the consumer is open");
+    let mut consumer = consumers.slab.remove(slot);
+    core.work += LIFECYCLE_WORK + consumer.attached.len();
+    consumers.ready.remove(&(consumer.last_round, slot));
+    consumers.by_connection.remove(&(consumer.connection, id));
+    consumers.blocked.remove(&(consumer.connection, id));
+    consumers.spilled.remove(&id);
+    consumers.spilled_and_grown.remove(&id);
+    open_ended_parts(&consumer).for_each(|part| consumers.open_ended.remove(part, id));
+    for destination in &consumer.attached {
+        core.consumers.attachments.remove(&(*destination, id));
+        if let Some(queue) = core.destinations[*destination]
+            .queue()
+            .filter(|_| !consumer.role.is_browser())
+        {
+            leave(core, &consumer, queue);
+        }
+    }
+    if let Some(subscription) = consumer.role.subscription() {
+        leave(core, &consumer, subscription);
+    }
+    give_back(core, &consumer.unacked.take_all(seen));
+    for unsent in &consumer.inbox.messages {
+        core.unstored
+            .count_outcome(unsent.destination, Cause::Dropped);
+    }
+    match consumer.role {
+        Role::Spilled(transient) => subscriptions::remove(core, transient),
+        Role::Durable(durable) if core.consumers.is_read(durable) => {}
+        Role::Durable(durable) if consumer.spec.durable_kind == DurableKind::SharedNonDurable => {
+            subscriptions::remove(core, durable)
+        }
+        Role::Durable(durable) => durables::go_offline(core, durable),
+        _ => {}
+    }
+}
+
+pub fn close_connection(core: &mut Core, connection: ConnectionId, seen: Seen) {
+    for id in Vec::from_iter(core.consumers.of_connection(connection).map(Consumer::id)) {
+        close(core, id, seen);
+    }
+}
+
+/// Attaches the wildcard and composite consumers that read a new destination.
+pub fn attach_covering_consumers(core: &mut Core, destination: DestinationId) {
+    let address = core.destinations[destination].address();
+    if address.kind.is_temporary() {
+        return;
+    }
+    // `Consumer.A.VirtualTopic.>` looks like a pattern, but names one queue.
+    let reads = |id: &ConsumerId| {
+        let mut parts = core.consumers[*id].spec.address.borrowed().parts();
+        parts.any(|part| part == address || is_wildcard(part) && part.covers(address))
+    };
+    for id in Vec::from_iter(core.consumers.covering(address).into_iter().filter(reads)) {
+        core.work += 1;
+        attach(core, id, destination);
+    }
+}
+
+/// Stops or restarts dispatch, according to whether the subscription is paused or being rewound.
+pub fn update_halt(core: &mut Core, id: SubscriptionId) {
+    let is_paused = subscriptions::durable(&core.store, id).is_some_and(|durable| durable.paused);
+    let is_halted = is_paused || core.subscriptions.is_rewinding(id);
+    if let Some(group) = core.consumers.groups.get_mut(&id)
+        && std::mem::replace(&mut group.is_halted, is_halted)
+        && !is_halted
+    {
+        core.consumers.offer_all_again(&core.store, id);
+    }
+}
+
+/// Makes the consumer one of those that take messages from the subscription.
+pub(super) fn join(core: &mut Core, id: ConsumerId, subscription: SubscriptionId) {
+    let consumers = &mut core.consumers;
+    let is_first = !consumers.is_read(subscription);
+    consumers
+        .groups
+        .entry(subscription)
+        .or_default()
+        .join(&consumers.slab[consumers.slots[&id]]);
+    if is_first {
+        core.store
+            .destinations_of(subscription)
+            .for_each(|destination| consumers.note_cursor(subscription, destination));
+    }
+    mark_backlog_readable(core, id, subscription);
+}
+
+fn leave(core: &mut Core, consumer: &Consumer, subscription: SubscriptionId) {
+    let group = core
+        .consumers
+        .groups
+        .get_mut(&subscription)
+        .expect("the consumer has joined it");
+    let held_others_up = group.leave(subscription, consumer);
+    if group.members().len() == 0 {
+        core.consumers.forget_subscription(subscription);
+    } else if held_others_up {
+        core.consumers.offer_all_again(&core.store, subscription);
+    }
+}
+
+fn insert(core: &mut Core, mut consumer: Consumer) -> ConsumerId {
+    let consumers = &mut core.consumers;
+    consumers.last_id += 1;
+    let id = ConsumerId(consumers.last_id);
+    consumer.id = id;
+    consumers.by_connection.insert((consumer.connection, id));
+    consumers.slots.insert(id, consumers.slab.insert(consumer));
+    consumers.wake(id);
+    id
+}
+
+fn attach(core: &mut Core, id: ConsumerId, destination: DestinationId) {
+    let found = &core.destinations[destination];
+    let consumer = core.consumers.get_mut(id);
+    // A wildcard over queues must not be a way round the rights on a virtual topic.
+    if virtual_topic_of(found.address())
+        .is_some_and(|topic| !consumer.identity.may(Right::Subscribe, topic))
+    {
+        return;
+    }
+    consumer.attached.insert(destination);
+    let is_browser = consumer.role.is_browser();
+    core.consumers.attachments.insert((destination, id));
+    match found.queue() {
+        Some(queue) if is_browser => mark_backlog_readable(core, id, queue),
+        Some(queue) => join(core, id, queue),
+        None => {}
+    }
+}
+
+fn mark_backlog_readable(core: &mut Core, id: ConsumerId, subscription: SubscriptionId) {
+    for cursor in core
+        .store
+        .cursors_of(subscription)
+        .filter_map(|cursor| core.store.cursor(cursor))
+    {
+        core.work += 1;
+        if cursor.pending().messages > 0 {
+            core.consumers.mark_readable(id, cursor.id);
+        }
+    }
+}
+
+/// The parts by which a consumer without a durable may come to read a destination that is created later.
+fn open_ended_parts(consumer: &Consumer) -> impl Iterator<Item = Address<&str>> {
+    let is_direct = !matches!(consumer.role, Role::Durable(_) | Role::Forwarder(_));
+    let parts = consumer.spec.address.borrowed().parts();
+    let is_composite = parts.clone().nth(1).is_some();
+    parts.filter(move |part| is_direct && (is_composite || is_wildcard(*part)))
 }

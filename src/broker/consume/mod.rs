@@ -1,28 +1,38 @@
 //! Consumers: how they come and go, what they are sent, and what their acks settle.
 
 mod acks;
-mod attachment;
 mod consumer;
 mod dispatch;
-mod filter;
-mod forwarding;
+mod groups;
 mod lifecycle;
-mod missed;
-mod plain;
+pub mod non_durable;
+mod offers;
 mod reader;
-mod rivals;
+mod unacked;
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Index, RangeInclusive};
+use std::rc::Rc;
 
-pub use consumer::{Consumer, Held, Item, extents_of};
-pub use filter::{Filter, Local};
-pub use missed::MISSED_PROPERTY;
-pub use plain::Loose;
+use slab::Slab;
 
-use self::rivals::Rivals;
-use super::{ConsumerId, Tag};
-use crate::message::{Address, Timestamp};
-use crate::store::{CursorId, LaneId, Seq, SubscriptionId};
+pub use acks::{acknowledge, give_back, return_extents, settle};
+pub use consumer::{Consumer, Role};
+pub use dispatch::{MISSED_PROPERTY, dispatch};
+pub use lifecycle::{
+    attach_covering_consumers, close, close_connection, open, open_for_link, open_forwarder,
+    update_halt,
+};
+pub use non_durable::InMemoryMessage;
+pub use unacked::{Item, Unacked, extents_of};
+
+use self::groups::ConsumerGroup;
+use self::offers::Offer;
+use super::connections::Connections;
+use super::{ConnectionId, ConsumerId, Selection};
+use crate::message::{Address, PatternIndex, Timestamp};
+use crate::store::{CursorId, DestinationId, Extent, Store, SubscriptionId};
 use crate::time::Moment;
 
 /// Each millisecond of the clock leaves room for this many tags, more than can be dispatched in it.
@@ -30,25 +40,46 @@ const TAGS_PER_MILLISECOND: u64 = 1 << 20;
 
 #[derive(Default)]
 pub struct Consumers {
-    by_id: BTreeMap<ConsumerId, Box<Consumer>>,
+    slab: Slab<Consumer>,
+    slots: BTreeMap<ConsumerId, usize>,
     last_id: u64,
     last_tag: u64,
-    /// For each subscription that has consumers.
-    rivals: BTreeMap<SubscriptionId, Rivals>,
-    /// Those whose address is a pattern or a composite, and so may cover destinations yet to come.
-    open_ended: BTreeSet<ConsumerId>,
-    /// Those that may have something to be sent, least recently served first.
-    ready: BTreeSet<(u64, ConsumerId)>,
-    servings: u64,
-    /// The lanes that got messages since the last dispatch.
-    grown_lanes: BTreeSet<LaneId>,
-    /// How many deliveries those messages have made due.
+    by_connection: BTreeSet<(ConnectionId, ConsumerId)>,
+    /// The consumers that wait for room in their connection's output.
+    blocked: BTreeSet<(ConnectionId, ConsumerId)>,
+    /// The consumers that read a destination itself, and not through a durable.
+    attachments: BTreeSet<(DestinationId, ConsumerId)>,
+    /// The patterns and composites among those, which may cover destinations yet to come.
+    open_ended: PatternIndex<ConsumerId>,
+    /// There is one for each subscription that has consumers.
+    groups: BTreeMap<SubscriptionId, ConsumerGroup>,
+    /// Each of those subscriptions, under each destination that it has cursors in.
+    read: BTreeSet<(DestinationId, SubscriptionId)>,
+    /// The consumers that may have something to be sent, least recently served first.
+    ready: BTreeSet<(u64, usize)>,
+    round: u64,
+    offers: BTreeMap<CursorId, Offer>,
+    /// Every consumer has to hear of some of those before it takes another message.
+    has_urgent_offers: bool,
+    /// How many deliveries the messages since the last dispatch have made due.
     deliveries_due: usize,
     pull_deadlines: BTreeSet<(Moment, ConsumerId)>,
-    /// Empty between acks, and kept for its capacity.
-    released: Vec<Held>,
-    missed: missed::Missed,
-    plain: plain::Plain,
+    /// The bytes of all [`InMemoryMessage`]s.
+    in_memory_bytes: Rc<Cell<usize>>,
+    /// The non-durable subscribers that read from the log.
+    spilled: BTreeSet<ConsumerId>,
+    /// Those of them whose backlog has grown since it was last held to its limits.
+    spilled_and_grown: BTreeSet<ConsumerId>,
+    /// It is empty between acks, and kept for its capacity.
+    released: Vec<Unacked>,
+}
+
+impl Index<ConsumerId> for Consumers {
+    type Output = Consumer;
+
+    fn index(&self, id: ConsumerId) -> &Consumer {
+        &self.slab[self.slots[&id]]
+    }
 }
 
 impl Consumers {
@@ -60,74 +91,154 @@ impl Consumers {
     }
 
     pub fn get(&self, id: ConsumerId) -> Option<&Consumer> {
-        self.by_id.get(&id).map(Box::as_ref)
+        self.slots.get(&id).map(|slot| &self.slab[*slot])
     }
 
     pub fn id_from(&self, first: ConsumerId) -> Option<ConsumerId> {
-        self.by_id.range(first..).next().map(|(id, _)| *id)
+        self.slots.range(first..).next().map(|(id, _)| *id)
     }
 
-    pub fn count_open_ended(&self) -> usize {
-        self.open_ended.len()
+    pub fn of_connection(&self, connection: ConnectionId) -> impl Iterator<Item = &Consumer> {
+        self.by_connection
+            .range(under(connection))
+            .map(|(_, id)| &self[*id])
+    }
+
+    /// The consumers that read the destination itself, and not through a durable.
+    pub fn attached_to(&self, destination: DestinationId) -> impl Iterator<Item = &Consumer> {
+        self.attachments
+            .range(under(destination))
+            .map(|(_, id)| &self[*id])
+    }
+
+    /// Those, and the consumers of the destination's durables.
+    pub fn of_destination(&self, destination: DestinationId) -> impl Iterator<Item = &Consumer> {
+        let readers = self
+            .read_in(destination)
+            .flat_map(|subscription| self.readers(subscription));
+        let durables = readers
+            .filter(|consumer| matches!(consumer.role(), Role::Durable(_) | Role::Forwarder(_)));
+        self.attached_to(destination).chain(durables)
+    }
+
+    pub fn attachment_count(&self) -> usize {
+        self.attachments.len()
+    }
+
+    /// The consumers that would read a new destination of this name.
+    pub fn covering(&self, address: Address<&str>) -> BTreeSet<ConsumerId> {
+        self.open_ended.matching(address)
     }
 
     pub fn is_read(&self, subscription: SubscriptionId) -> bool {
-        self.rivals.contains_key(&subscription)
+        self.groups.contains_key(&subscription)
     }
 
     /// The consumers that take messages from the subscription.
     pub fn readers(&self, subscription: SubscriptionId) -> impl Iterator<Item = &Consumer> {
-        let rivals = self
-            .rivals
+        let members = self
+            .groups
             .get(&subscription)
             .into_iter()
-            .flat_map(Rivals::consumers);
-        rivals.filter_map(|id| self.get(id))
+            .flat_map(ConsumerGroup::members);
+        members.map(|id| &self[id])
     }
 
-    /// The limit that a plain subscriber has put on its own backlog.
-    pub fn own_limit(&self, subscription: SubscriptionId) -> Option<u64> {
-        let reader = self.readers(subscription).next()?;
-        reader
-            .spec
-            .max_pending
-            .filter(|_| !reader.is_durable() && reader.subscription == Some(subscription))
-    }
-
+    /// Consumers that do not share are alone, so the first one tells.
     pub fn all_share(&self, subscription: SubscriptionId) -> bool {
         self.readers(subscription)
             .take(1)
-            .all(|consumer| consumer.spec.sharable == Some(true))
+            .all(|consumer| consumer.spec().sharable == Some(true))
     }
 
-    /// The subscriptions of the plain subscribers that have fallen behind and cover `address`.
-    pub fn transients_covering(
-        &self,
-        address: Address<&str>,
-    ) -> impl Iterator<Item = SubscriptionId> {
-        let consumers = self.open_ended.iter().filter_map(|id| self.get(*id));
-        let covering = consumers.filter(move |consumer| {
-            address.kind.is_topic()
-                && !consumer.is_durable()
-                && consumer.spec.address.borrowed().covers(address)
-        });
-        covering.filter_map(|consumer| consumer.subscription)
-    }
-
-    pub fn forget(&mut self, subscription: SubscriptionId) {
-        self.rivals.remove(&subscription);
-        self.missed.forget(subscription);
-    }
-
-    pub fn note_growth(&mut self, lane: LaneId, consumers: usize) {
-        if consumers > 0 {
-            self.grown_lanes.insert(lane);
-            self.deliveries_due += consumers;
+    /// The subscription has got a cursor in the destination.
+    pub fn note_cursor(&mut self, subscription: SubscriptionId, destination: DestinationId) {
+        if let Some(group) = self.groups.get_mut(&subscription) {
+            group.destinations.insert(destination);
+            self.read.insert((destination, subscription));
         }
     }
 
+    /// The subscription may have missed a message, so its next delivery has to check.
+    pub fn notice_loss(&mut self, subscription: SubscriptionId) {
+        if let Some(group) = self.groups.get_mut(&subscription) {
+            group.missed.may_have_risen = true;
+        }
+    }
+
+    /// Any subscription of the destination may have missed a message.
+    pub fn notice_losses(&mut self, destination: DestinationId) {
+        for subscription in Vec::from_iter(self.read_in(destination)) {
+            self.notice_loss(subscription);
+        }
+    }
+
+    pub fn forget_destination(&mut self, destination: DestinationId) {
+        let attached = self.attachments.extract_if(under(destination), |_| true);
+        let mut affected: Vec<_> = attached.map(|(_, id)| id).collect();
+        for subscription in Vec::from_iter(self.read_in(destination)) {
+            self.read.remove(&(destination, subscription));
+            let group = self
+                .groups
+                .get_mut(&subscription)
+                .expect("a read subscription has a group");
+            group.destinations.remove(&destination);
+            affected.extend(group.members());
+        }
+        for id in affected {
+            let consumer = self.get_mut(id);
+            consumer.attached.remove(&destination);
+            consumer.reader.forget_destination(destination);
+        }
+    }
+
+    pub fn forget_subscription(&mut self, subscription: SubscriptionId) {
+        for destination in self
+            .groups
+            .remove(&subscription)
+            .into_iter()
+            .flat_map(|group| group.destinations)
+        {
+            self.read.remove(&(destination, subscription));
+        }
+    }
+
+    pub fn set_prefetch(&mut self, id: ConsumerId, prefetch: u32) {
+        self.get_mut(id).spec.prefetch = prefetch;
+        self.wake(id);
+    }
+
+    pub fn pull(&mut self, id: ConsumerId, credit: u32, deadline: Moment) {
+        self.end_pull(id);
+        let consumer = self.get_mut(id);
+        consumer.credit = credit;
+        consumer.pull_deadline = deadline;
+        if deadline != Moment::NEVER {
+            self.pull_deadlines.insert((deadline, id));
+        }
+        self.wake(id);
+    }
+
+    /// The connection's output had no room, and has some again.
+    pub fn unblock(&mut self, connection: ConnectionId) {
+        for (_, id) in Vec::from_iter(self.blocked.extract_if(under(connection), |_| true)) {
+            self.get_mut(id).is_blocked = false;
+            self.wake(id);
+        }
+    }
+
+    /// Takes the selected deliveries from their consumer as consumed, and appends them to `released`.
+    pub fn release(&mut self, id: ConsumerId, selection: Selection, released: &mut Vec<Unacked>) {
+        self.change_unacked(id, |unacked| unacked.release_consumed(selection, released));
+    }
+
+    /// Gives a consumer back the deliveries that were not settled after all.
+    pub fn hold_again(&mut self, id: ConsumerId, released: Vec<Unacked>) {
+        self.get_mut(id).unacked.restore(released);
+    }
+
     pub fn deadline(&self) -> Moment {
-        if !self.ready.is_empty() || !self.grown_lanes.is_empty() {
+        if !self.ready.is_empty() || !self.offers.is_empty() {
             return Moment::ORIGIN;
         }
         self.pull_deadlines
@@ -135,39 +246,99 @@ impl Consumers {
             .map_or(Moment::NEVER, |(deadline, _)| *deadline)
     }
 
-    /// Makes the cursor's consumers look again at what waits from `seq` on.
-    pub fn rewind(&mut self, cursor: CursorId, seq: Seq) {
-        let rivals = self
-            .rivals
-            .get(&cursor.subscription)
-            .into_iter()
-            .flat_map(Rivals::consumers);
-        for id in rivals {
-            if let Some(consumer) = self.by_id.get_mut(&id) {
-                consumer.reader.rewind(cursor, seq);
-                self.ready.insert((consumer.last_serving, id));
+    /// `acknowledged` is what transactions have taken from their consumers, and not yet settled.
+    pub fn check_invariants(
+        &self,
+        store: &Store,
+        connections: &Connections,
+        acknowledged: impl Iterator<Item = (CursorId, Extent)>,
+    ) {
+        assert_eq!(
+            (self.slab.len(), self.by_connection.len()),
+            (self.slots.len(), self.slots.len())
+        );
+        for (_, consumer) in &self.slab {
+            assert!(
+                connections.get(consumer.connection).is_some(),
+                "a consumer has outlived its connection"
+            );
+            assert!(
+                consumer
+                    .attached
+                    .iter()
+                    .all(|id| self.attachments.contains(&(*id, consumer.id)))
+            );
+        }
+        for (subscription, group) in &self.groups {
+            assert!(
+                group.members().next().is_some(),
+                "{subscription:?} has an empty group"
+            );
+            assert!(
+                store
+                    .destinations_of(*subscription)
+                    .eq(group.destinations.iter().copied()),
+                "{subscription:?} reads destinations that its group does not know"
+            );
+        }
+        // Each message in flight is held by someone, who can settle it or give it back.
+        let mut held = BTreeMap::<CursorId, u64>::new();
+        let unacked = extents_of(
+            self.slab
+                .iter()
+                .flat_map(|(_, consumer)| consumer.unacked.iter()),
+        );
+        for (cursor, extent) in unacked.chain(acknowledged) {
+            *held.entry(cursor).or_default() += extent.tally.messages;
+        }
+        for (subscription, _) in store.subscriptions_from(SubscriptionId(0)) {
+            for cursor in store
+                .cursors_of(subscription)
+                .filter_map(|id| store.cursor(id))
+            {
+                assert_eq!(
+                    cursor.in_flight(),
+                    held.get(&cursor.id).copied().unwrap_or(0),
+                    "in flight at {:?}",
+                    cursor.id
+                );
             }
         }
+    }
+
+    fn get_mut(&mut self, id: ConsumerId) -> &mut Consumer {
+        &mut self.slab[self.slots[&id]]
+    }
+
+    fn read_in(&self, destination: DestinationId) -> impl Iterator<Item = SubscriptionId> {
+        let keys = (destination, SubscriptionId(0))..=(destination, SubscriptionId(u64::MAX));
+        self.read.range(keys).map(|(_, subscription)| *subscription)
+    }
+
+    /// Changes what a consumer holds, which may give it credit again.
+    fn change_unacked(&mut self, id: ConsumerId, change: impl FnOnce(&mut unacked::UnackedQueue)) {
+        let slot = self.slots[&id];
+        let consumer = &mut self.slab[slot];
+        if !consumer.has_credit() {
+            self.ready.insert((consumer.last_round, slot));
+        }
+        change(&mut consumer.unacked);
     }
 
     fn wake(&mut self, id: ConsumerId) {
-        if let Some(consumer) = self.by_id.get(&id) {
-            self.ready.insert((consumer.last_serving, id));
-        }
+        let slot = self.slots[&id];
+        self.ready.insert((self.slab[slot].last_round, slot));
     }
 
-    /// Tells a consumer that the cursor may have something for it.
-    fn stir(&mut self, id: ConsumerId, cursor: CursorId) {
-        if let Some(consumer) = self.by_id.get_mut(&id) {
-            consumer.reader.stir(cursor);
-            if consumer.has_credit() {
-                self.ready.insert((consumer.last_serving, id));
-            }
-        }
+    fn end_pull(&mut self, id: ConsumerId) {
+        let consumer = self.get_mut(id);
+        consumer.credit = 0;
+        let deadline = std::mem::replace(&mut consumer.pull_deadline, Moment::NEVER);
+        self.pull_deadlines.remove(&(deadline, id));
     }
+}
 
-    fn next_tag(&mut self) -> Tag {
-        self.last_tag += 1;
-        Tag(self.last_tag)
-    }
+/// All the keys of a set of pairs that start with `first`.
+fn under<T: Copy>(first: T) -> RangeInclusive<(T, ConsumerId)> {
+    (first, ConsumerId(0))..=(first, ConsumerId(u64::MAX))
 }

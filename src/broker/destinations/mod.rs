@@ -1,261 +1,331 @@
-//! Creating and deleting topics and queues.
+//! The topics and queues that exist, by id and by name.
 
+mod lifecycle;
 mod names;
-mod registry;
+mod temporaries;
+mod totals;
 
-pub use names::{checked_parts, is_open_ended, is_wildcard, reads, virtual_topic_of};
-pub use registry::{Destination, Destinations};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Index;
+use std::rc::Rc;
 
-use super::limits::check_count;
-use super::{Broker, ConnectionId, Refusal, RefusalKind};
-use crate::auth::Right;
-use crate::message::Address;
-use crate::store::catalog::{self, Subscription};
-use crate::store::{DestinationId, Need, SubscriptionId};
-use crate::time::Moment;
+pub use lifecycle::*;
+pub use names::{checked_parts, is_wildcard, virtual_topic_of};
+pub use temporaries::{TemporaryNames, create_temporary, remove_temporaries_of};
 
-/// More than the records that define a destination or a subscription take, selectors aside.
-pub const DEFINITION_BOUND: usize = 8 << 10;
+pub use totals::Totals;
 
-const MAX_TEMPORARIES: usize = 10_000;
+use self::names::VIRTUAL_TOPIC_PREFIX;
+use super::ConnectionId;
+use super::shares::Lease;
+use crate::config::DestinationPolicy;
+use crate::message::address::matching;
+use crate::message::{Address, AddressKind, PatternIndex};
+use crate::store::{DestinationId, Stamp, Store, SubscriptionId};
 
-impl Broker {
-    /// A temporary destination belongs to the connection that creates it.
-    pub fn create_destination(
-        &mut self,
-        connection: ConnectionId,
-        address: Address<&str>,
-    ) -> Result<(), Refusal> {
-        let identity = self.connections.logged_in(connection)?.identity.clone();
-        for part in checked_parts(address, &identity, Right::Publish)? {
-            match self.destinations.find(part) {
-                Some(id) => self.require_ownership(connection, id)?,
-                None => {
-                    if part.kind.is_temporary() {
-                        let owned = self.connections.logged_in(connection)?.temporaries.len();
-                        check_count(
-                            owned,
-                            MAX_TEMPORARIES,
-                            "temporary destinations on a connection",
-                        )?;
-                    }
-                    self.check_room_for_destination()?;
-                    self.add_destination(part, part.kind.is_temporary().then_some(connection));
-                }
-            }
+pub struct Destination {
+    address: Address,
+    policy: Rc<DestinationPolicy>,
+    /// The messages up to this stamp were taken under an earlier policy, or in an earlier run.
+    policy_since: Stamp,
+    /// The connection whose temporary destination it is.
+    owner: Option<ConnectionId>,
+    /// For a queue, the subscription that its consumers share.
+    queue: Option<SubscriptionId>,
+    /// For a topic that retains messages, the subscription that is owed them.
+    retention: Option<SubscriptionId>,
+    _lease: Option<Lease>,
+}
+
+impl Destination {
+    pub fn new(address: Address, owner: Option<ConnectionId>, lease: Option<Lease>) -> Self {
+        Self {
+            address,
+            policy: Rc::default(),
+            policy_since: Stamp(0),
+            owner,
+            queue: None,
+            retention: None,
+            _lease: lease,
         }
-        if !address.kind.is_temporary() {
-            self.owe_flush(connection);
-        }
-        Ok(())
     }
 
-    /// Takes the admin right, or being a temporary destination's owner.
-    pub fn delete_destination(
-        &mut self,
-        connection: ConnectionId,
-        address: Address<&str>,
-    ) -> Result<(), Refusal> {
-        let identity = self.connections.logged_in(connection)?.identity.clone();
-        let right = if address.kind.is_temporary() {
-            Right::Subscribe
-        } else {
-            Right::Admin
-        };
-        let mut doomed = Vec::new();
-        for part in checked_parts(address, &identity, right)? {
-            if !part.kind.is_temporary() {
-                identity.require(Right::Admin, part)?;
-            }
-            if let Some(id) = self.destinations.find(part) {
-                self.require_ownership(connection, id)?;
-                self.require_unused(id)?;
-                doomed.push(id);
-            }
-        }
-        doomed
+    pub fn address(&self) -> Address<&str> {
+        self.address.borrowed()
+    }
+
+    pub fn policy(&self) -> &Rc<DestinationPolicy> {
+        &self.policy
+    }
+
+    pub fn policy_since(&self) -> Stamp {
+        self.policy_since
+    }
+
+    pub fn owner(&self) -> Option<ConnectionId> {
+        self.owner
+    }
+
+    pub fn queue(&self) -> Option<SubscriptionId> {
+        self.queue
+    }
+
+    pub fn retention(&self) -> Option<SubscriptionId> {
+        self.retention
+    }
+
+    /// Whether it has retained messages although no setting asks for that any more.
+    pub fn has_orphaned_retention(&self) -> bool {
+        self.retention.is_some() && !self.policy.retains()
+    }
+}
+
+/// A destination without a name, whose messages count as those of a named one. It has one subscription.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Side {
+    pub parent: DestinationId,
+    pub kind: SideKind,
+    pub subscription: SubscriptionId,
+    pub id: DestinationId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum SideKind {
+    /// Its messages wait for their delivery time.
+    Delayed,
+    /// An operator has given its messages to one durable alone.
+    Private,
+}
+
+#[derive(Default)]
+pub struct Destinations {
+    by_id: BTreeMap<DestinationId, Destination>,
+    /// Indexed by kind.
+    by_name: [BTreeMap<String, DestinationId>; 4],
+    by_owner: BTreeMap<ConnectionId, BTreeSet<DestinationId>>,
+    /// The queues that get a copy of a virtual topic's messages, under its name or a pattern.
+    virtual_queues: PatternIndex<DestinationId>,
+    sides: BTreeSet<Side>,
+    side_by_id: BTreeMap<DestinationId, Side>,
+    /// The policy that was last given out. Most destinations have the same, and share it.
+    last_policy: Rc<DestinationPolicy>,
+}
+
+impl Index<DestinationId> for Destinations {
+    type Output = Destination;
+
+    fn index(&self, id: DestinationId) -> &Destination {
+        &self.by_id[&id]
+    }
+}
+
+impl Destinations {
+    pub fn count(&self) -> usize {
+        self.by_id.len()
+    }
+
+    /// `None` for a destination that has no name, or has been deleted.
+    pub fn get(&self, id: DestinationId) -> Option<&Destination> {
+        self.by_id.get(&id)
+    }
+
+    pub fn id_from(&self, first: DestinationId) -> Option<DestinationId> {
+        self.by_id.range(first..).next().map(|(id, _)| *id)
+    }
+
+    /// The named destination whose messages `id` holds: itself, or the parent of a side.
+    pub fn home_id(&self, id: DestinationId) -> DestinationId {
+        self.side_by_id.get(&id).map_or(id, |side| side.parent)
+    }
+
+    pub fn home(&self, id: DestinationId) -> Option<&Destination> {
+        self.get(self.home_id(id))
+    }
+
+    /// Whether the destination's messages are published, as opposed to staged or delayed.
+    pub fn is_published(&self, id: DestinationId) -> bool {
+        self.by_id.contains_key(&id)
+            || self
+                .side(id)
+                .is_some_and(|side| side.kind == SideKind::Private)
+    }
+
+    pub fn find(&self, address: Address<&str>) -> Option<DestinationId> {
+        self.by_name[address.kind as usize]
+            .get(address.name)
+            .copied()
+    }
+
+    /// The existing destinations that one part of an address names or matches.
+    pub fn matching(&self, part: Address<&str>) -> Vec<DestinationId> {
+        matching(&self.by_name[part.kind as usize], part.name)
+    }
+
+    /// The queues that get a copy of what is sent to `address`.
+    pub fn virtual_queues_of(&self, address: Address<&str>) -> Option<BTreeSet<DestinationId>> {
+        let is_virtual =
+            address.kind == AddressKind::Topic && address.name.starts_with(VIRTUAL_TOPIC_PREFIX);
+        is_virtual.then(|| self.virtual_queues.matching(address))
+    }
+
+    pub fn side(&self, id: DestinationId) -> Option<Side> {
+        self.side_by_id.get(&id).copied()
+    }
+
+    pub fn sides(&self, parent: DestinationId) -> impl Iterator<Item = Side> {
+        [SideKind::Delayed, SideKind::Private]
             .into_iter()
-            .for_each(|id| self.remove_destination(id));
-        if !address.kind.is_temporary() {
-            self.owe_flush(connection);
-        }
-        Ok(())
+            .flat_map(move |kind| self.sides_of(parent, kind, SubscriptionId(0)))
     }
 
-    /// The destination of this exact name. Unless it is temporary, it is created on first use.
-    pub(super) fn resolve(&mut self, address: Address<&str>) -> Result<DestinationId, Refusal> {
-        if let Some(id) = self.destinations.find(address) {
-            return Ok(id);
-        }
-        if address.kind.is_temporary() {
-            return Err(
-                RefusalKind::InvalidDestination.because(format!("{address} does not exist"))
-            );
-        }
-        self.check_room_for_destination()?;
-        Ok(self.add_destination(address, None))
-    }
-
-    pub(super) fn require_ownership(
+    /// The sides of one kind, by subscription, from `first` on.
+    pub fn sides_of(
         &self,
-        connection: ConnectionId,
-        id: DestinationId,
-    ) -> Result<(), Refusal> {
-        match self.destinations.get(id) {
-            Some(Destination {
-                owner: Some(owner),
-                address,
-                ..
-            }) if *owner != connection => Err(RefusalKind::InvalidDestination
-                .because(format!("{address} belongs to another connection"))),
-            _ => Ok(()),
-        }
+        parent: DestinationId,
+        kind: SideKind,
+        first: SubscriptionId,
+    ) -> impl Iterator<Item = Side> {
+        let from = Side {
+            parent,
+            kind,
+            subscription: first,
+            id: DestinationId(0),
+        };
+        self.sides
+            .range(from..)
+            .copied()
+            .take_while(move |side| (side.parent, side.kind) == (parent, kind))
     }
 
-    /// A wildcard's consumers are not in the way.
-    pub(super) fn require_unused(&self, id: DestinationId) -> Result<(), Refusal> {
-        let Some(Destination {
-            address, consumers, ..
-        }) = self.destinations.get(id)
-        else {
-            return Ok(());
-        };
-        let mut consumers = consumers
+    pub fn delayed_side(&self, parent: DestinationId) -> Option<Side> {
+        self.sides_of(parent, SideKind::Delayed, SubscriptionId(0))
+            .next()
+    }
+
+    pub fn private_side(
+        &self,
+        parent: DestinationId,
+        subscription: SubscriptionId,
+    ) -> Option<Side> {
+        let next = self
+            .sides_of(parent, SideKind::Private, subscription)
+            .next();
+        next.filter(|side| side.subscription == subscription)
+    }
+
+    pub fn owned_by(&self, owner: ConnectionId) -> impl ExactSizeIterator<Item = DestinationId> {
+        self.by_owner
+            .get(&owner)
+            .map(BTreeSet::iter)
+            .unwrap_or_default()
+            .copied()
+    }
+
+    pub fn temporary_ids(&self) -> impl Iterator<Item = DestinationId> {
+        self.by_owner.values().flatten().copied()
+    }
+
+    pub fn temporaries(&self) -> impl Iterator<Item = Address> {
+        self.temporary_ids().map(|id| self[id].address.clone())
+    }
+
+    pub fn temporary_count(&self) -> usize {
+        let kinds = [AddressKind::TemporaryQueue, AddressKind::TemporaryTopic];
+        kinds
+            .map(|kind| self.by_name[kind as usize].len())
             .iter()
-            .filter_map(|consumer| self.consumers.get(*consumer));
-        if consumers.any(|consumer| {
-            consumer
-                .spec
-                .address
-                .borrowed()
-                .parts()
-                .any(|part| part == address.borrowed())
-        }) {
-            return Err(
-                RefusalKind::IllegalState.because(format!("{address} still has a consumer"))
-            );
-        }
-        Ok(())
+            .sum()
     }
 
-    pub(super) fn check_room_for_destination(&mut self) -> Result<(), Refusal> {
-        check_count(
-            self.destinations.count(),
-            self.config.limits.max_destinations,
-            "destinations",
-        )?;
-        self.check_attachments(self.consumers.count_open_ended())?;
-        let may_cover_it = self.open_ended_durables.len() + self.consumers.count_open_ended();
-        self.make_room_for_cursors(may_cover_it, 0, Need::NewData)
+    pub fn set_queue(&mut self, id: DestinationId, subscription: SubscriptionId) {
+        self.entry(id).queue = Some(subscription);
     }
 
-    pub(super) fn add_destination(
-        &mut self,
-        address: Address<&str>,
-        owner: Option<ConnectionId>,
-    ) -> DestinationId {
-        let mut subscribers = self.durables_covering(address);
-        subscribers.extend(self.consumers.transients_covering(address));
-        subscribers.extend(self.forwarders_covering(address));
-        let definition = catalog::Destination::Named {
-            address: address.owned(),
-            properties: Vec::new(),
-        };
-        self.store.begin_group();
-        let id = self.store.create_destination(&definition, &subscribers);
-        self.destinations.register(id, address.owned(), owner);
-        self.apply_policy(id);
-        self.store.end_group();
-        if let Some(destination) = self.destinations.get_mut(id) {
-            destination.self_limited.extend(
-                subscribers
-                    .iter()
-                    .filter(|id| self.consumers.own_limit(**id).is_some()),
-            );
-            destination.filtered.extend(
-                subscribers
-                    .iter()
-                    .filter(|id| self.filters.contains_key(id)),
-            );
-        }
-        self.attach_covering_consumers(id, address);
-        if let Some(owner) = owner.and_then(|owner| self.connections.get_mut(owner)) {
-            owner.temporaries.insert(id);
-            self.connections.announce_new_temporary(&address.owned());
-        }
-        id
+    pub fn set_retention(&mut self, id: DestinationId, subscription: Option<SubscriptionId>) {
+        self.entry(id).retention = subscription;
     }
 
-    /// Works out the destination's policy, and gives it the subscriptions that it needs itself.
-    pub(super) fn apply_policy(&mut self, id: DestinationId) {
-        let row = self
-            .store
-            .state()
-            .destinations
-            .get(&id)
-            .map(|row| &row.definition);
-        let (
-            Some(catalog::Destination::Named {
-                address,
-                properties,
-            }),
-            Some(destination),
-        ) = (row, self.destinations.get_mut(id))
-        else {
-            return;
-        };
-        let (is_topic, policy) = (
-            address.kind.is_topic(),
-            self.config
-                .destination_policy(address.borrowed(), properties),
+    pub fn check_invariants(&self, store: &Store) {
+        for (id, destination) in &self.by_id {
+            assert!(
+                store.destination(*id).is_some(),
+                "{id:?} is not in the store"
+            );
+            assert_eq!(self.find(destination.address()), Some(*id));
+            assert_eq!(
+                destination.queue.is_none(),
+                destination.address.kind.is_topic()
+            );
+        }
+        assert_eq!(
+            self.by_name.iter().map(BTreeMap::len).sum::<usize>(),
+            self.count()
         );
-        destination.policy = policy;
-        if !is_topic && destination.queue.is_none() {
-            destination.queue = Some(self.store.create_subscription(&Subscription::Queue, &[id]));
-        }
-        let retains = is_topic && (policy.retain_for.is_some() || policy.retain_bytes.is_some());
-        if retains && destination.retention.is_none() {
-            destination.retention = Some(
-                self.store
-                    .create_subscription(&Subscription::Retention, &[id]),
+        for side in &self.sides {
+            assert!(
+                self.get(side.parent).is_some(),
+                "{side:?} has outlived its parent"
             );
-        } else if let Some(retention) = destination.retention.take_if(|_| !retains) {
-            self.store.delete_subscription(retention);
-        }
-        self.offer_to_forwarders(id);
-        self.reconsider_limits(id);
-        if policy.remove_offline_after.is_some() {
-            self.chores.expect_abandonment(Moment::ORIGIN);
+            assert!(
+                store
+                    .subscribers(side.id, SubscriptionId(0))
+                    .eq([side.subscription])
+            );
         }
     }
 
-    /// Takes along the subscriptions that are to this destination alone.
-    pub(super) fn remove_destination(&mut self, id: DestinationId) {
-        self.notice_losses(id);
-        self.detach_consumers(id);
-        let Some(destination) = self.destinations.unregister(id) else {
-            return;
-        };
-        let subscribers = self.store.state().subscribers(id, SubscriptionId(0));
-        let durables = subscribers
-            .filter(|id| self.durable(*id).is_some() && !self.open_ended_durables.contains(id));
-        let doomed: Vec<_> = durables
-            .chain(destination.queue)
-            .chain(destination.retention)
-            .collect();
-        self.store.begin_group();
-        doomed
-            .into_iter()
-            .for_each(|subscription| self.remove_subscription(subscription));
-        self.store.delete_destination(id);
-        self.store.end_group();
+    fn set_policy(&mut self, id: DestinationId, policy: DestinationPolicy, since: Stamp) {
+        if *self.last_policy != policy {
+            self.last_policy = Rc::new(policy);
+        }
+        let policy = self.last_policy.clone();
+        let destination = self.entry(id);
+        destination.policy = policy;
+        destination.policy_since = since;
+    }
+
+    fn entry(&mut self, id: DestinationId) -> &mut Destination {
+        self.by_id.get_mut(&id).expect("the destination exists")
+    }
+
+    fn insert(&mut self, id: DestinationId, destination: Destination) {
+        let address = destination.address();
+        self.by_name[address.kind as usize].insert(address.name.into(), id);
+        if let Some(topic) = virtual_topic_of(address) {
+            self.virtual_queues.insert(topic, id);
+        }
         if let Some(owner) = destination.owner {
-            if let Some(connection) = self.connections.get_mut(owner) {
-                connection.temporaries.remove(&id);
+            self.by_owner.entry(owner).or_default().insert(id);
+        }
+        self.by_id.insert(id, destination);
+    }
+
+    fn remove(&mut self, id: DestinationId) -> Destination {
+        let destination = self.by_id.remove(&id).expect("the destination exists");
+        let address = destination.address();
+        self.by_name[address.kind as usize].remove(address.name);
+        if let Some(topic) = virtual_topic_of(address) {
+            self.virtual_queues.remove(topic, id);
+        }
+        if let Some(owner) = destination.owner
+            && let Some(owned) = self.by_owner.get_mut(&owner)
+        {
+            owned.remove(&id);
+            if owned.is_empty() {
+                self.by_owner.remove(&owner);
             }
-            self.connections
-                .ended_temporaries
-                .insert(destination.address);
+        }
+        destination
+    }
+
+    fn insert_side(&mut self, side: Side) {
+        self.sides.insert(side);
+        self.side_by_id.insert(side.id, side);
+    }
+
+    fn remove_side(&mut self, id: DestinationId) {
+        if let Some(side) = self.side_by_id.remove(&id) {
+            self.sides.remove(&side);
         }
     }
 }

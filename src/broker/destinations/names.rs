@@ -1,7 +1,7 @@
 //! What a destination's name means, and which names a client may use.
 
 use crate::auth::Right;
-use crate::broker::connections::Identity;
+use crate::broker::identity::Identity;
 use crate::broker::limits::{MAX_COMPOSITE_PARTS, check_name};
 use crate::broker::{Refusal, RefusalKind};
 use crate::message::address::is_pattern;
@@ -21,19 +21,6 @@ pub fn virtual_topic_of(queue: Address<&str>) -> Option<Address<&str>> {
 pub fn is_wildcard(part: Address<&str>) -> bool {
     let topic = virtual_topic_of(part).map_or("", |topic| topic.name);
     is_pattern(&part.name[..part.name.len() - topic.len()])
-}
-
-/// Whether a consumer of `address` takes the destination's messages.
-pub fn reads(address: Address<&str>, destination: Address<&str>) -> bool {
-    let matches = |part: Address<&str>| is_wildcard(part) && part.covers(destination);
-    address
-        .parts()
-        .any(|part| part == destination || matches(part))
-}
-
-/// Whether the address may come to cover a destination that does not exist now.
-pub fn is_open_ended(address: Address<&str>) -> bool {
-    address.parts().nth(1).is_some() || address.parts().any(is_wildcard)
 }
 
 /// The address's parts, once each has been checked against `right` and the limits.

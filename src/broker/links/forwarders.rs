@@ -1,136 +1,164 @@
 //! Forwarders: the subscriptions that are owed what a link is to carry, whether it is up or not.
 
 use std::collections::BTreeMap;
-use std::hash::{BuildHasher, RandomState};
 
-use super::{Link, LinkState};
-use crate::broker::Broker;
-use crate::broker::consume::Filter;
+use super::{Link, LinkState, Links};
+use crate::broker::core::Core;
+use crate::broker::destinations::Destination;
+use crate::broker::subscriptions::{self, Filter, Rule};
 use crate::config::{Distribution, LinkKind, LinkSettings};
 use crate::message::{Address, AddressKind, Message};
+use crate::random;
 use crate::store::catalog::{Forwarder, Subscription};
-use crate::store::{CursorId, DestinationId, SubscriptionId};
-use crate::time::Now;
+use crate::store::{DestinationId, Stamp, SubscriptionId};
 
 fn carries(link: &LinkSettings, address: Address<&str>, spread: Option<Distribution>) -> bool {
-    let is_sent = |pattern: &Address| pattern.borrowed().covers(address);
     address.kind == AddressKind::Topic
         && match link.kind {
             LinkKind::Peer | LinkKind::Backbone => spread == Some(Distribution::Replicated),
-            LinkKind::Bridge => link.send.iter().any(is_sent),
+            LinkKind::Bridge => link
+                .send
+                .iter()
+                .any(|pattern| pattern.borrowed().covers(address)),
         }
 }
 
-impl Broker {
-    /// Gives each configured link its forwarder, and deletes those of links that are gone.
-    pub(in crate::broker) fn restore_links(&mut self, now: Now) {
-        let rows = self.store.state().subscriptions.iter();
-        let mut stored: BTreeMap<_, _> = rows
-            .filter_map(|(id, row)| match &row.definition {
-                Subscription::Forwarder(it) => Some((it.link.clone(), (*id, it.incarnation))),
-                _ => None,
-            })
-            .collect();
-        for settings in self.config.links().cloned().collect::<Vec<_>>() {
-            let name = settings.to_string();
-            let (forwarder, incarnation) = stored
-                .remove(&name)
-                .unwrap_or_else(|| self.create_forwarder(name));
-            self.links.all.push(Link {
-                settings,
-                state: LinkState::Connecting,
-                since: now.wall,
-                last_error: None,
-                sent: 0,
-                received: 0,
-                forwarder,
-                incarnation,
-                reader: None,
-            });
-            let topics = self.destinations.matching(Address::topic(">"));
-            self.extend_forwarder(self.links.all.len() - 1, &topics);
-            self.add_filter(forwarder, Some(Filter::for_forwarder()));
-        }
-        for (name, (id, _)) in stored {
-            let pending = self.store.state().pending(id).messages;
-            log::warn!(
-                "the link to {name} is no longer configured: discarded the {pending} messages \
-                 that waited for it"
-            );
-            self.remove_subscription(id);
-        }
-    }
+fn is_carried(link: &Link, topic: &Destination) -> bool {
+    carries(&link.settings, topic.address(), topic.policy().distributed)
+}
 
-    /// For a destination that is about to be created.
-    pub(in crate::broker) fn forwarders_covering(
-        &self,
-        address: Address<&str>,
-    ) -> impl Iterator<Item = SubscriptionId> {
-        let spread = move || self.config.destination_policy(address, &[]).distributed;
-        let links = self.links.all.iter();
-        let covering = links.filter(move |link| carries(&link.settings, address, spread()));
-        covering.map(|link| link.forwarder)
-    }
+/// Whether a subscription with this filter is owed the message. A forwarder keeps its cursor in a
+/// topic that its link no longer carries, and still sends what it was owed before.
+pub fn admits(
+    links: &Links,
+    filter: &Filter,
+    topic: Option<&Destination>,
+    message: &Message<'_>,
+    stamp: Stamp,
+) -> bool {
+    let Rule::Forwarder(link) = filter.rule() else {
+        return filter.admits(message, stamp, topic.map(Destination::address));
+    };
+    let link = &links.all[*link];
+    let is_wanted =
+        topic.is_none_or(|topic| stamp <= topic.policy_since() || is_carried(link, topic));
+    is_wanted
+        && !message
+            .forwarded_by
+            .is_some_and(|source| link.would_loop(source))
+}
 
-    /// The destination is new, or its policy has changed.
-    pub(in crate::broker) fn offer_to_forwarders(&mut self, id: DestinationId) {
-        for index in 0..self.links.all.len() {
-            self.extend_forwarder(index, &[id]);
-            let link = &self.links.all[index];
-            if self.is_subscribed(link.forwarder, id)
-                && let Some(destination) = self.destinations.get_mut(id)
-            {
-                destination.filtered.insert(link.forwarder);
-                if let Some(reader) = link.reader {
-                    self.attach_reader(reader, id);
-                }
+/// Gives each configured link its forwarder. The backlog of a link that is not configured stays.
+pub fn configure(core: &mut Core) {
+    let stored = core
+        .store
+        .subscriptions_from(SubscriptionId(0))
+        .filter_map(|(id, definition)| match definition {
+            Subscription::Forwarder(it) => Some((it.link.clone(), (id, it.incarnation))),
+            _ => None,
+        });
+    let mut stored: BTreeMap<_, _> = stored.collect();
+    core.links.all.clear();
+    for (index, settings) in Vec::from_iter(core.config.links().cloned())
+        .into_iter()
+        .enumerate()
+    {
+        let name = settings.to_string();
+        let (forwarder, incarnation) = stored
+            .remove(&name)
+            .unwrap_or_else(|| create_forwarder(core, name));
+        let state = LinkState::Connecting;
+        core.links.all.push(Link {
+            settings,
+            state,
+            since: core.now.wall,
+            last_error: None,
+            sent: 0,
+            received: 0,
+            forwarder,
+            incarnation,
+        });
+        subscriptions::set_filter(core, forwarder, Some(Filter::for_forwarder(index)));
+        extend_forwarder(
+            core,
+            index,
+            &core.destinations.matching(Address::topic(">")),
+        );
+    }
+    for (name, (id, _)) in stored {
+        match core.store.pending(id).messages {
+            0 => subscriptions::remove(core, id),
+            _ if core
+                .subscriptions
+                .filter(id)
+                .is_some_and(|it| matches!(it.rule(), Rule::FrozenAt(..))) => {}
+            pending => {
+                log::warn!(
+                    "the link to {name} is not configured: the {pending} messages that wait for it stay, as \
+                     orphaned, until it returns or an operator deletes them"
+                );
+                subscriptions::set_filter(
+                    core,
+                    id,
+                    Some(Filter::frozen(None, core.store.last_stamp())),
+                );
             }
         }
     }
+}
 
-    /// Whether the cursor is a forwarder's that is not to send the message. A forwarder keeps its
-    /// cursor in a topic that its link no longer carries.
-    pub(in crate::broker) fn stays_here(&self, cursor: CursorId, message: &Message<'_>) -> bool {
-        self.links.of(cursor.subscription).is_some_and(|link| {
-            let came_from_there = |source| link.turns_back(source);
-            message.forwarded_by.is_some_and(came_from_there)
-                || !self.is_carried(link, cursor.lane.destination())
-        })
+/// For a destination that is about to be created.
+pub fn forwarders_covering(
+    core: &Core,
+    address: Address<&str>,
+) -> impl Iterator<Item = SubscriptionId> {
+    let spread = move || core.config.destination_policy(address, &[]).distributed;
+    let covering = core
+        .links
+        .all
+        .iter()
+        .filter(move |link| carries(&link.settings, address, spread()));
+    covering.map(|link| link.forwarder)
+}
+
+/// The destination is new, or its policy has changed.
+pub fn offer_to_forwarders(core: &mut Core, id: DestinationId) {
+    for index in 0..core.links.all.len() {
+        extend_forwarder(core, index, &[id]);
     }
+}
 
-    fn create_forwarder(&mut self, link: String) -> (SubscriptionId, u64) {
-        let incarnation = RandomState::new().hash_one(&link);
-        let definition = Subscription::Forwarder(Box::new(Forwarder { link, incarnation }));
-        let id = self.store.create_subscription(&definition, &[]);
-        (id, incarnation)
-    }
+fn create_forwarder(core: &mut Core, link: String) -> (SubscriptionId, u64) {
+    let incarnation = random::number();
+    let definition = Subscription::Forwarder(Box::new(Forwarder { link, incarnation }));
+    (
+        core.store.create_subscription(&definition, &[]),
+        incarnation,
+    )
+}
 
-    /// Subscribes a link to those of `candidates` that it carries, unless it already is.
-    fn extend_forwarder(&mut self, index: usize, candidates: &[DestinationId]) {
-        let link = &self.links.all[index];
-        let is_missing = |id: &DestinationId| {
-            self.is_carried(link, *id) && !self.is_subscribed(link.forwarder, *id)
-        };
-        let missing: Vec<_> = candidates.iter().copied().filter(is_missing).collect();
-        if !missing.is_empty()
-            && let Some(row) = self.store.state().subscriptions.get(&link.forwarder)
-        {
-            let definition = row.definition.clone();
-            self.store
-                .define_subscription(link.forwarder, &definition, &missing);
-        }
-    }
-
-    fn is_carried(&self, link: &Link, id: DestinationId) -> bool {
-        self.destinations.get(id).is_some_and(|found| {
-            let (address, spread) = (found.address.borrowed(), found.policy.distributed);
-            carries(&link.settings, address, spread)
-        })
-    }
-
-    fn is_subscribed(&self, subscription: SubscriptionId, id: DestinationId) -> bool {
-        let lane = id.main_lane();
-        let cursor = CursorId { lane, subscription };
-        self.store.state().cursor(cursor).is_some()
+/// Subscribes a link to those of `candidates` that it carries, unless it already is.
+fn extend_forwarder(core: &mut Core, index: usize, candidates: &[DestinationId]) {
+    let link = &core.links.all[index];
+    let forwarder = link.forwarder;
+    let is_missing = |id: &DestinationId| {
+        is_carried(link, &core.destinations[*id])
+            && core
+                .store
+                .cursor(id.main_lane().cursor(forwarder))
+                .is_none()
+    };
+    let missing: Vec<_> = candidates.iter().copied().filter(is_missing).collect();
+    if !missing.is_empty() {
+        let definition = core
+            .store
+            .subscription(forwarder)
+            .expect("a link has its forwarder")
+            .clone();
+        core.store
+            .define_subscription(forwarder, &definition, &missing);
+        missing
+            .into_iter()
+            .for_each(|id| subscriptions::note_attached(core, forwarder, id));
     }
 }

@@ -4,11 +4,14 @@ mod arrivals;
 mod forwarders;
 mod members;
 
-use std::fmt::Write;
+use std::collections::BTreeSet;
 
-pub use arrivals::ENVELOPES;
+pub use arrivals::{ENVELOPES, take_from_backbone, take_from_bridge, take_from_peer};
+pub use forwarders::{admits, configure, forwarders_covering, offer_to_forwarders};
+pub use members::{add_durable_everywhere, without_member_names};
 
-use super::{Broker, ConnectionId, ConsumerId, ConsumerSpec, Login, Refusal, Seen};
+use super::core::Core;
+use super::{Broker, ConnectionId, ConsumerSpec, Login, Refusal, consume, logins};
 use crate::config::{LinkKind, LinkSettings};
 use crate::message::{Address, AddressKind, Timestamp};
 use crate::store::{SubscriptionId, Tally};
@@ -41,30 +44,65 @@ impl LinkState {
 }
 
 pub struct Link {
-    pub settings: LinkSettings,
-    pub state: LinkState,
-    pub since: Timestamp,
-    /// Stays when the link is up again.
-    pub last_error: Option<(Timestamp, String)>,
-    /// Since the broker started: the messages that the other side has confirmed.
-    pub sent: u64,
-    /// Since the broker started, repeats aside.
-    pub received: u64,
-    /// Is owed the messages of the link's topics.
+    settings: LinkSettings,
+    state: LinkState,
+    since: Timestamp,
+    last_error: Option<(Timestamp, String)>,
+    sent: u64,
+    received: u64,
+    /// The subscription that is owed the messages of the link's topics.
     forwarder: SubscriptionId,
-    pub incarnation: u64,
-    reader: Option<ConsumerId>,
+    incarnation: u64,
 }
 
 impl Link {
+    pub fn settings(&self) -> &LinkSettings {
+        &self.settings
+    }
+
+    pub fn state(&self) -> LinkState {
+        self.state
+    }
+
+    /// When it came to be in its state.
+    pub fn since(&self) -> Timestamp {
+        self.since
+    }
+
+    /// It stays when the link is up again.
+    pub fn last_error(&self) -> Option<&(Timestamp, String)> {
+        self.last_error.as_ref()
+    }
+
+    /// The messages that the other side has confirmed since the broker started.
+    pub fn sent(&self) -> u64 {
+        self.sent
+    }
+
+    /// The messages taken since the broker started, repeats aside.
+    pub fn received(&self) -> u64 {
+        self.received
+    }
+
+    /// Tells the other side that this link's numbers start afresh.
+    pub fn incarnation(&self) -> u64 {
+        self.incarnation
+    }
+
+    pub(super) fn forwarder(&self) -> SubscriptionId {
+        self.forwarder
+    }
+
     fn queues(&self) -> impl Iterator<Item = &Address> {
-        let patterns = self.settings.send.iter();
-        patterns.filter(|pattern| pattern.kind == AddressKind::Queue)
+        self.settings
+            .send
+            .iter()
+            .filter(|pattern| pattern.kind == AddressKind::Queue)
     }
 
     /// Whether a message that came from `source` must not leave by this link. Members pass
     /// nothing on to members, since its origin sends it to them all.
-    fn turns_back(&self, source: &str) -> bool {
+    fn would_loop(&self, source: &str) -> bool {
         let bridge = source.strip_prefix(arrivals::BRIDGE_PREFIX);
         match self.settings.kind {
             LinkKind::Bridge => bridge == Some(&self.settings.name),
@@ -76,80 +114,68 @@ impl Link {
 #[derive(Default)]
 pub struct Links {
     all: Vec<Link>,
-    /// Empty between messages, and kept for its capacity.
-    sender: String,
 }
 
 impl Links {
-    fn of(&self, forwarder: SubscriptionId) -> Option<&Link> {
+    pub fn all(&self) -> &[Link] {
+        &self.all
+    }
+
+    /// `None` if the forwarder's link is not configured, and its backlog is orphaned.
+    pub fn forwarded_by(&self, forwarder: SubscriptionId) -> Option<&Link> {
         self.all.iter().find(|link| link.forwarder == forwarder)
     }
 
-    /// The scratch text, holding `text`. It is to be put back.
-    fn write_sender(&mut self, text: std::fmt::Arguments<'_>) -> String {
-        let mut sender = std::mem::take(&mut self.sender);
-        sender.clear();
-        let _infallible = sender.write_fmt(text);
-        sender
+    pub fn count_sent(&mut self, id: LinkId) {
+        self.all[id.0].sent += 1;
     }
 }
 
+/// What the other side has yet to confirm.
+pub fn backlog_of(core: &Core, link: &Link) -> Tally {
+    let matched = link
+        .queues()
+        .flat_map(|pattern| core.destinations.matching(pattern.borrowed()));
+    let queues: BTreeSet<_> = matched
+        .filter_map(|id| core.destinations[id].queue())
+        .collect();
+    queues
+        .into_iter()
+        .chain([link.forwarder])
+        .map(|id| core.store.pending(id))
+        .sum()
+}
+
+pub fn open(
+    core: &mut Core,
+    id: LinkId,
+    connection: ConnectionId,
+    login: Login,
+) -> Result<(), Refusal> {
+    logins::admit(core, connection, login, None)?;
+    let link = &core.links.all[id.0];
+    let queues: Vec<_> = link.queues().map(|queue| queue.name.as_str()).collect();
+    let queues = queues.join(",");
+    consume::open_forwarder(core, connection, link.forwarder, WINDOW);
+    if !queues.is_empty() {
+        consume::open_for_link(
+            core,
+            connection,
+            ConsumerSpec::new(Address::queue(queues), WINDOW),
+        )?;
+    }
+    let link = &mut core.links.all[id.0];
+    link.state = LinkState::Up;
+    link.since = core.now.wall;
+    Ok(())
+}
+
 impl Broker {
-    /// In the order of their ids.
-    pub fn links(&self) -> &[Link] {
-        &self.links.all
-    }
-
-    /// What the other side has yet to confirm.
-    pub fn backlog_of(&self, link: &Link) -> Tally {
-        let patterns = link.queues().map(Address::borrowed);
-        let queues: std::collections::BTreeSet<_> = patterns
-            .flat_map(|pattern| self.destinations.matching(pattern))
-            .filter_map(|id| self.destinations.get(id)?.queue)
-            .collect();
-        let subscriptions = queues.into_iter().chain([link.forwarder]);
-        subscriptions.map(|id| self.store.state().pending(id)).sum()
-    }
-
-    /// The other side is ready. Deliveries go to `connection` from now on; those from topics come
-    /// in log order, and only once they are flushed.
-    pub fn open_link(
-        &mut self,
-        id: LinkId,
-        connection: ConnectionId,
-        login: Login,
-        now: Now,
-    ) -> Result<(), Refusal> {
-        self.admit(connection, login, None, now);
-        let link = &self.links.all[id.0];
-        let queues: Vec<_> = link.queues().map(|queue| queue.name.as_str()).collect();
-        let (queues, forwarder, name) = (queues.join(","), link.forwarder, &link.settings);
-        let reader = self.read_forwarder(connection, forwarder, name.to_string(), WINDOW, now);
-        if !queues.is_empty() {
-            let spec = ConsumerSpec::new(Address::queue(queues), WINDOW);
-            let consumer = self.consume(connection, spec, now)?;
-            self.mark_forwarding(consumer);
-        }
-        let link = &mut self.links.all[id.0];
-        (link.state, link.since, link.reader) = (LinkState::Up, now.wall, Some(reader));
-        Ok(())
-    }
-
-    /// A link's connection has ended. What was unconfirmed has reached no application here.
-    pub fn close_link(&mut self, id: LinkId, connection: ConnectionId, now: Now) {
-        self.links.all[id.0].reader = None;
-        self.disconnect(connection, Seen::Nothing, now);
-    }
-
     pub fn note_link_failure(&mut self, id: LinkId, cause: String, now: Now) {
-        let link = &mut self.links.all[id.0];
+        let link = &mut self.core.links.all[id.0];
         if std::mem::replace(&mut link.state, LinkState::Down) != LinkState::Down {
             link.since = now.wall;
         }
         link.last_error = Some((now.wall, cause));
-    }
-
-    pub fn count_sent(&mut self, id: LinkId) {
-        self.links.all[id.0].sent += 1;
     }
 }

@@ -6,12 +6,11 @@ use std::task::Poll;
 
 use serde::{Deserialize, Serialize};
 
-use super::backlog::Ends;
-use super::standing::Search;
-use super::{MessageRef, Shown, Slice, Source};
+use super::standing::{Ends, Search};
+use super::{MessageRef, Shown, Source, View};
 use crate::broker::{Broker, Refusal, RefusalKind};
 use crate::selector::Selector;
-use crate::store::{CursorId, LaneId, Seq, Stamp, Stored};
+use crate::store::{LaneId, Located, Seq, Stamp};
 
 /// What finding a lane's place by halving takes from a budget.
 const SEARCH_COST: usize = 16;
@@ -21,14 +20,14 @@ const SEARCH_COST: usize = 16;
 pub struct Bookmark(Reverse<u8>, Stamp);
 
 impl Bookmark {
-    fn of(stored: &Stored) -> Self {
-        Self(Reverse(stored.lane.priority()), stored.entry.stamp)
+    fn of(message: &Located) -> Self {
+        Self(Reverse(message.lane().priority()), message.stamp())
     }
 }
 
 impl Shown {
     pub fn bookmark(&self) -> Bookmark {
-        Bookmark::of(&self.stored)
+        Bookmark::of(&self.located)
     }
 }
 
@@ -72,14 +71,9 @@ impl Browse {
         scope: Scope,
     ) -> Result<Self, Refusal> {
         let parsed = selector.map(|text| Selector::parse(text, true)).transpose();
-        let (after, unopened, mut chosen) = match (scope, source) {
-            (Scope::Chosen(chosen), _) => (None, Vec::new(), chosen),
-            (Scope::All(after), Source::Destination(id)) => {
-                (after, broker.ends_of_destination(id), Vec::new())
-            }
-            (Scope::All(after), Source::Durable(id)) => {
-                (after, broker.ends_of_subscription(id), Vec::new())
-            }
+        let (after, unopened, mut chosen) = match scope {
+            Scope::Chosen(chosen) => (None, Vec::new(), chosen),
+            Scope::All(after) => (after, source.ends(&broker.core), Vec::new()),
         };
         chosen.reverse();
         Ok(Self {
@@ -95,61 +89,69 @@ impl Browse {
         })
     }
 
-    pub fn step(&mut self, slice: &mut Slice<'_>) -> Step {
-        while !slice.budget.is_spent() {
+    pub fn step(&mut self, view: &mut View<'_>) -> Step {
+        while !view.budget.is_spent() {
             if let Some((lane, end)) = self.unopened.pop() {
-                slice.budget.spend(SEARCH_COST);
-                let from = self.resume(slice.broker, lane, end);
-                self.queue(slice.broker, lane, from, end);
+                view.budget.spend(SEARCH_COST);
+                let from = self.resume(view, lane, end);
+                self.queue(view, lane, from, end);
                 continue;
             }
-            let Some(next) = self.chosen.pop().or_else(|| self.pop_head(slice.broker)) else {
+            let Some(next) = self.chosen.pop().or_else(|| self.pop_head(view)) else {
                 return Step::End;
             };
-            slice.budget.spend(2 + self.selector_cost);
-            let is_read = self.source.reads(next.lane, slice.broker);
-            let loaded = is_read.then(|| slice.broker.store.fetch(next.lane, next.seq));
-            let Some(loaded) = loaded.flatten() else {
+            view.budget.spend(2 + self.selector_cost);
+            let located = if self.source.reads(next.lane, view) {
+                view.locate(next.lane, next.seq)
+            } else {
+                None
+            };
+            let Some(mut shown) = located.and_then(|located| Shown::load(located, view)) else {
                 return Step::Absent(next);
             };
-            let found = (self.selects(slice.broker, &loaded))
-                .then(|| self.search.advance(self.source, loaded, slice));
-            slice.budget.spend_on(&loaded);
-            match found {
-                None => {}
-                Some(Poll::Pending) => self.chosen.push(next),
-                Some(Poll::Ready(shown)) => return shown.map_or(Step::Absent(next), Step::Message),
+            if !self.selects(view, &shown) {
+                continue;
+            }
+            match self.search.advance(self.source, &mut shown, view) {
+                Poll::Pending => self.chosen.push(next),
+                Poll::Ready(true) => return Step::Message(shown),
+                Poll::Ready(false) => return Step::Absent(next),
             }
         }
         Step::Paused
     }
 
     /// On a topic, as in its subscriptions' own selectors, a message counts as never delivered.
-    fn selects(&self, broker: &Broker, loaded: &Stored) -> bool {
+    fn selects(&self, view: &View<'_>, shown: &Shown) -> bool {
         self.selector.as_ref().is_none_or(|selector| {
-            let only = self.source.only_cursor(loaded.lane, broker);
-            let redeliveries = only.map_or(0, |(_, cursor)| cursor.deliveries(loaded.entry.seq));
-            broker.store.message(loaded).is_some_and(|message| {
-                let home = broker.address_of(loaded.lane.destination());
-                selector.matches(&message, home.or(message.bound_for), redeliveries)
-            })
+            let only = self
+                .source
+                .only_cursor(shown.located.lane(), view)
+                .and_then(|id| view.store.cursor(id));
+            let redeliveries =
+                only.map_or(0, |cursor| cursor.deliveries(shown.located.seq()).count);
+            selector.matches(
+                &shown.message(),
+                Some(shown.destination.borrowed()),
+                redeliveries,
+            )
         })
     }
 
-    fn pop_head(&mut self, broker: &mut Broker) -> Option<MessageRef> {
+    fn pop_head(&mut self, view: &mut View<'_>) -> Option<MessageRef> {
         let Reverse((_, head, end)) = self.heads.pop()?;
-        self.queue(broker, head.lane, head.seq.next(), end);
+        self.queue(view, head.lane, head.seq.next(), end);
         Some(head)
     }
 
     /// Where in the lane the messages after the bookmark start.
-    fn resume(&self, broker: &mut Broker, lane: LaneId, end: Seq) -> Seq {
+    fn resume(&self, view: &mut View<'_>, lane: LaneId, end: Seq) -> Seq {
         let (mut low, mut high) = (Seq(0), end);
         while self.after.is_some() && low < high {
             let middle = Seq(low.0.midpoint(high.0));
-            match self.first_from(broker, lane, middle) {
-                Some(stored) if Some(Bookmark::of(&stored)) <= self.after => {
-                    low = stored.entry.seq.next()
+            match self.first_from(view, lane, middle) {
+                Some(message) if Some(Bookmark::of(&message)) <= self.after => {
+                    low = message.seq().next()
                 }
                 _ => high = middle,
             }
@@ -157,36 +159,26 @@ impl Browse {
         low
     }
 
-    fn queue(&mut self, broker: &mut Broker, lane: LaneId, from: Seq, end: Seq) {
-        if let Some(stored) = self
-            .first_from(broker, lane, from)
-            .filter(|stored| stored.entry.seq < end)
+    fn queue(&mut self, view: &mut View<'_>, lane: LaneId, from: Seq, end: Seq) {
+        if let Some(head) = self
+            .first_from(view, lane, from)
+            .filter(|head| head.seq() < end)
         {
-            let head = MessageRef {
-                lane,
-                seq: stored.entry.seq,
-            };
-            self.heads.push(Reverse((Bookmark::of(&stored), head, end)));
+            self.heads.push(Reverse((
+                Bookmark::of(&head),
+                MessageRef {
+                    lane,
+                    seq: head.seq(),
+                },
+                end,
+            )));
         }
     }
 
-    fn first_from(&self, broker: &mut Broker, lane: LaneId, mut from: Seq) -> Option<Stored> {
-        loop {
-            let state = broker.store.state();
-            let row = state.lanes.get(&lane)?;
-            let seq = match self.source {
-                Source::Destination(_) => {
-                    Some(row.gone.next_absent(from)).filter(|seq| *seq < row.end)
-                }
-                Source::Durable(subscription) => state
-                    .cursors
-                    .get(&CursorId { lane, subscription })?
-                    .next_owed(row, from),
-            }?;
-            if let Some(stored) = broker.store.locate(lane, seq) {
-                return Some(stored);
-            }
-            from = seq.next();
+    fn first_from(&self, view: &mut View<'_>, lane: LaneId, from: Seq) -> Option<Located> {
+        match self.source.only_cursor(lane, view) {
+            Some(cursor) => view.next_owed(cursor, from),
+            None => view.next_live(lane, from),
         }
     }
 }

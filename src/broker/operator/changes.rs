@@ -2,18 +2,18 @@
 
 use serde::Deserialize;
 
-use super::subscriptions::parse_xid;
-use super::{Denial, Job, Operator, Slice};
+use super::{Access, Decision, Denial, Operator, Slice};
 use crate::auth::Right;
-use crate::broker::destinations::{DEFINITION_BOUND, checked_parts};
-use crate::broker::durables::topic_list;
-use crate::broker::limits::{check_name, disk_full};
-use crate::broker::{Broker, ConnectionId, Refusal, RefusalKind};
+use crate::broker::core::Core;
+use crate::broker::destinations::{self, Destination, checked_parts};
+use crate::broker::identity::Identity;
+use crate::broker::limits::check_name;
+use crate::broker::subscriptions::{self, durables};
+use crate::broker::{ConnectionId, Refusal, RefusalKind, consume, links, publish};
 use crate::config::{canonical_key, canonical_property, check_property_applies};
-use crate::message::{Address, AddressKind, Message, MessageId, Timestamp};
-use crate::store::catalog::{Destination, Durable, DurableName};
-use crate::store::{DestinationId, Need, SubscriptionId};
-use crate::time::Now;
+use crate::message::{Address, AddressKind, Message, Timestamp};
+use crate::store::catalog::{self, Conversion, Durable, DurableKind, DurableName, Subscription};
+use crate::store::{DestinationId, Need, Room, Store, SubscriptionId};
 
 type Properties = Vec<(String, String)>;
 
@@ -31,42 +31,46 @@ pub struct NewDurable {
     pub no_local: bool,
     #[serde(default)]
     pub retroactive: bool,
-    /// Also on the other members of its distributed topic.
+    /// It is also created on the other members of its distributed topic.
     #[serde(default)]
     pub every_member: bool,
+    /// It is one of JMS 2.0's shared subscriptions.
+    #[serde(default)]
+    pub shared: bool,
+    /// It is shared, and has no client ID.
+    #[serde(default)]
+    pub global: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Decision {
-    Commit,
-    RollBack,
-}
-
-impl Broker {
-    pub fn create_destination_as(
+impl Slice<'_> {
+    pub fn create_destination(
         &mut self,
         operator: &Operator,
         address: Address<&str>,
         properties: &[(String, Option<String>)],
     ) -> Result<DestinationId, Denial> {
-        if !checked_parts(address, &operator.identity(), Right::Admin)?.eq([address]) {
+        let (core, identity) = (&mut self.broker.core, operator.identity());
+        if !checked_parts(address, &identity, Right::Admin)?.eq([address]) {
             let reason =
                 "a destination's name has no `,`, `?` or scheme, and no space at either end";
             return Err(RefusalKind::InvalidDestination.because(reason).into());
         }
-        operator.require(address)?;
-        if self.destinations.find(address).is_some() {
+        operator.require(Access::Admin, address)?;
+        if core.destinations.find(address).is_some() {
             return Err(Denial::Conflict(format!("{address} exists already")));
         }
         let properties = changed(Vec::new(), properties, address.kind)?;
-        self.check_room_for_destination()?;
-        self.store.begin_group();
-        let id = self.add_destination(address, None);
-        if !properties.is_empty() {
-            self.redefine(id, address.owned(), properties);
-        }
-        self.store.end_group();
-        Ok(id)
+        let lease = destinations::reserve(core, &identity, address)?;
+        Ok(
+            core.atomically(Room::for_destination(0) * 2, Need::NewData, |core| {
+                let id =
+                    destinations::add(core, Destination::new(address.owned(), None, Some(lease)));
+                if !properties.is_empty() {
+                    redefine(core, id, properties);
+                }
+                id
+            })?,
+        )
     }
 
     /// Sets or, for `None`, removes each of `changes`. `replaces` removes the others.
@@ -76,21 +80,23 @@ impl Broker {
         changes: &[(String, Option<String>)],
         replaces: bool,
     ) -> Result<(), Refusal> {
-        let row = self.store.state().destinations.get(&id);
-        let Some(Destination::Named {
+        let core = &mut self.broker.core;
+        let Some(catalog::Destination::Named {
             address,
             properties,
-        }) = row.map(|row| row.definition.clone())
+        }) = core.store.destination(id)
         else {
-            return Ok(());
+            unreachable!("an operator finds only named destinations");
         };
-        let kept = if replaces { Vec::new() } else { properties };
+        let kept = if replaces {
+            Vec::new()
+        } else {
+            properties.clone()
+        };
         let properties = changed(kept, changes, address.kind)?;
         // Tightening a limit is one way out of a full disk.
-        if !self.store.make_room(DEFINITION_BOUND, Need::MovingData) {
-            return Err(disk_full());
-        }
-        self.redefine(id, address, properties);
+        core.make_room(Room::for_destination(0), Need::MovingData)?;
+        Store::atomically(core, |core| redefine(core, id, properties));
         Ok(())
     }
 
@@ -99,141 +105,169 @@ impl Broker {
         &mut self,
         operator: &Operator,
         new: NewDurable,
-        now: Now,
     ) -> Result<SubscriptionId, Denial> {
-        let topic = Address::topic(new.topic.as_str());
-        let plain = self.without_member_names(topic)?;
-        let topic = plain.as_ref().map_or(topic, Address::borrowed);
-        let client_id = new.client_id.unwrap_or_else(|| new.name.clone());
-        check_name(&client_id, "client ID", RefusalKind::InvalidClientId)?;
-        checked_parts(topic, &Default::default(), Right::Subscribe).map(drop)?;
-        operator.require(topic)?;
-        let configured = self.config.client_policy(&client_id).unrestricted;
-        let identity = DurableName {
-            unrestricted: new.unrestricted.unwrap_or(configured),
-            client_id,
-            name: new.name,
-        };
-        if self.durables.contains_key(&identity) {
+        let core = &mut self.broker.core;
+        let plain = links::without_member_names(core, Address::topic(&new.topic))?;
+        let topic = plain
+            .as_ref()
+            .map_or(Address::topic(new.topic.as_str()), Address::borrowed);
+        checked_parts(topic, &Identity::default(), Right::Subscribe).map(drop)?;
+        operator.require(Access::Admin, topic)?;
+        let identity = name_of(core, &new)?;
+        if core.subscriptions.find(&identity).is_some() {
             return Err(Denial::Conflict(format!(
                 "durable subscription {identity} exists already"
             )));
         }
         let durable = Durable {
-            identity,
-            topic: topic_list(topic)?,
             selector: new.selector.filter(|text| !text.trim().is_empty()),
-            converts_text: false,
+            conversion: Conversion::Undecided,
             no_local: new.no_local,
-            owner: None,
-            paused: false,
             rewinding_to: new.retroactive.then_some(Timestamp(0)),
+            kind: if new.shared || new.global {
+                DurableKind::Shared
+            } else {
+                DurableKind::Unshared
+            },
+            ..Durable::new(identity, durables::topic_list(topic)?)
         };
         Ok(match new.every_member {
-            true => self.add_durable_everywhere(durable, now)?,
-            false => self.add_durable(durable, None, now)?,
+            true => links::add_durable_everywhere(core, &operator.identity(), durable)?,
+            false => durables::add(core, &operator.identity(), durable, None)?,
         })
     }
 
-    pub fn delete_durable(&mut self, id: SubscriptionId) -> Result<(), Denial> {
-        if let Some(durable) = self.durable(id).filter(|_| self.consumers.is_read(id)) {
-            let name = &durable.identity;
-            return Err(Denial::Conflict(format!(
-                "durable subscription {name} still has a consumer"
-            )));
+    pub fn require_offline(&self, id: SubscriptionId) -> Result<(), Denial> {
+        let core = &self.broker.core;
+        match subscriptions::durable(&core.store, id).filter(|_| core.consumers.is_read(id)) {
+            Some(durable) => Err(Denial::Conflict(format!(
+                "durable subscription {} still has a consumer",
+                durable.identity
+            ))),
+            None => Ok(()),
         }
-        self.remove_subscription(id);
+    }
+
+    /// Deletes a durable, or a set-aside backlog.
+    pub fn delete_subscription(&mut self, id: SubscriptionId) -> Result<(), Denial> {
+        self.require_offline(id)?;
+        let core = &mut self.broker.core;
+        let home = core.store.destinations_of(id).next();
+        match (core.store.subscription(id), home) {
+            (None, _) => return Err(Denial::Missing("it no longer exists".into())),
+            (Some(Subscription::Retention), Some(topic)) => {
+                destinations::stop_retaining(core, topic)
+            }
+            _ => subscriptions::remove(core, id),
+        }
         Ok(())
     }
 
     /// What is in flight stays with its consumer.
-    pub fn set_paused(&mut self, id: SubscriptionId, paused: bool) {
-        self.change_durable(id, |durable| durable.paused = paused);
-        self.update_halt(id);
-    }
-
-    pub fn rewind_durable(&mut self, id: SubscriptionId, to: Timestamp) -> Result<(), Denial> {
-        let retains = |id| {
-            self.destinations
-                .get(id)
-                .is_some_and(|topic| topic.retention.is_some())
-        };
-        if !self.store.state().destinations_of(id).any(retains) {
-            let reason = "its topic retains nothing to rewind to: set retain_for or retain_bytes";
-            return Err(Denial::Conflict(reason.into()));
-        }
-        let under_way = self.durable(id).and_then(|durable| durable.rewinding_to);
-        self.start_rewind(id, to.min(under_way.unwrap_or(to)));
+    pub fn set_paused(&mut self, id: SubscriptionId, paused: bool) -> Result<(), Refusal> {
+        let core = &mut self.broker.core;
+        core.make_room(durables::room_to_redefine(core, id), Need::MovingData)?;
+        durables::change(core, id, |durable| durable.paused = paused);
+        consume::update_halt(core, id);
         Ok(())
     }
 
     /// Publishes under an id of the broker's own, which it returns.
-    pub fn send_as(
+    pub fn send(
         &mut self,
         operator: &Operator,
         to: Address<&str>,
         message: &Message<'_>,
-        now: Now,
     ) -> Result<String, Refusal> {
-        let own_name = self.publishing.own_name.clone();
-        let id = MessageId {
-            foreign: None,
-            ..self.id_for_copy(&own_name, "")
-        };
-        self.publish_as(
+        let core = &mut self.broker.core;
+        let fresh = core.message_ids.fresh();
+        publish::publish(
+            core,
             &operator.identity(),
             to,
-            &Message { id, ..*message },
-            None,
-            now,
+            &Message {
+                id: fresh.id(),
+                ..*message
+            },
         )?;
-        Ok(id.to_string())
+        Ok(fresh.id().to_string())
     }
 
-    pub fn close_connection(&mut self, id: ConnectionId, now: Now) {
-        self.evict(id, "an operator has closed the connection", now);
+    pub fn close_connection(&mut self, id: ConnectionId) {
+        self.broker
+            .core
+            .connections
+            .evict(id, "an operator has closed the connection");
     }
 
-    /// `xid` is written as in a report.
-    pub fn decide_transaction(
-        &mut self,
-        operator: &Operator,
-        xid: &str,
-        decision: Decision,
-        now: Now,
-    ) -> Result<(), Denial> {
-        operator.require_administrator()?;
-        match parse_xid(xid).and_then(|xid| self.resolve_prepared(xid, decision, now)) {
-            Some(outcome) => Ok(outcome?),
-            None => Err(Denial::Missing(format!(
-                "there is no prepared transaction {xid:?}"
-            ))),
+    /// `id` is from [`Self::find_transaction`].
+    pub fn decide_transaction(&mut self, id: SubscriptionId, decision: Decision) {
+        let core = &mut self.broker.core;
+        if let Some(Subscription::Transaction(transaction)) = core.store.subscription(id)
+            && let Some(xid) = transaction.xid.clone()
+        {
+            self.broker
+                .transactions
+                .resolve_prepared(core, xid, decision);
         }
     }
 
-    fn redefine(&mut self, id: DestinationId, address: Address, properties: Properties) {
-        self.store.begin_group();
-        self.store.redefine_destination(
-            id,
-            &Destination::Named {
-                address,
-                properties,
-            },
-        );
-        self.apply_policy(id);
-        self.store.end_group();
+    /// The damage that has been found so far no longer makes the broker unhealthy.
+    pub fn acknowledge_damage(&mut self, operator: &Operator) -> Result<usize, Refusal> {
+        operator.require_everything(Access::Admin)?;
+        let store = &mut self.broker.core.store;
+        let count = store
+            .damage()
+            .iter()
+            .filter(|damage| damage.needs_attention())
+            .count();
+        store.acknowledge_damage();
+        Ok(count)
     }
 }
 
-/// Waits for the broker's own chore to finish rewinding a subscription.
-pub struct Rewinding(pub SubscriptionId);
-
-impl Job for Rewinding {
-    type Output = ();
-
-    fn advance(&mut self, slice: &mut Slice<'_>) -> Option<()> {
-        (!slice.broker.chores.is_rewinding(self.0)).then_some(())
+fn name_of(core: &Core, new: &NewDurable) -> Result<DurableName, Refusal> {
+    let name = new.name.clone();
+    if new.global {
+        return match (&new.client_id, new.unrestricted) {
+            (None, None | Some(false)) => Ok(DurableName {
+                client_id: None,
+                name,
+                unrestricted: false,
+            }),
+            _ => Err(RefusalKind::Invalid.because("a global subscription has no client ID")),
+        };
     }
+    let client_id = new.client_id.clone().unwrap_or_else(|| name.clone());
+    check_name(&client_id, "client ID", RefusalKind::InvalidClientId)?;
+    let unrestricted = new
+        .unrestricted
+        .unwrap_or(core.config.client_policy(&client_id).unrestricted);
+    Ok(DurableName {
+        client_id: Some(client_id),
+        name,
+        unrestricted,
+    })
+}
+
+/// Unlike a setting that is missing from a file, an operator who ends retention means it.
+fn redefine(core: &mut Core, id: DestinationId, properties: Properties) {
+    let address = core.destinations[id].address().owned();
+    let retains = core
+        .config
+        .destination_policy(address.borrowed(), &properties)
+        .retains();
+    if core.destinations[id].policy().retains() && !retains {
+        destinations::stop_retaining(core, id);
+    }
+    core.store.redefine_destination(
+        id,
+        &catalog::Destination::Named {
+            address,
+            properties,
+        },
+    );
+    destinations::apply_policy(core, id);
 }
 
 fn changed(

@@ -3,9 +3,10 @@
 use serde::Serialize;
 
 use super::backlog::Counting;
-use super::{Operator, Report, Slice};
-use crate::broker::consume::Consumer;
+use super::{Operator, Report, View};
+use crate::broker::consume::Role;
 use crate::broker::{Broker, ConnectionId, ConsumerId};
+use crate::budget::Progress;
 use crate::message::{AddressKind, Timestamp};
 use crate::store::SubscriptionId;
 
@@ -17,6 +18,8 @@ pub struct ConnectionReport {
     pub peer: Option<String>,
     pub client_id: Option<String>,
     pub user: Option<String>,
+    /// The link that this connection carries.
+    pub link: Option<String>,
     pub connected_since: Timestamp,
     pub consumers: usize,
 }
@@ -26,32 +29,42 @@ impl Report for ConnectionReport {
 
     fn next_id(broker: &Broker, from: u64) -> Option<u64> {
         broker
+            .core
             .connections
-            .id_from(ConnectionId(from))
-            .map(|id| id.0)
+            .from(ConnectionId(from))
+            .next()
+            .map(|connection| connection.id().0)
     }
 
     fn describe(broker: &Broker, operator: &Operator, id: u64) -> Option<Self> {
-        let connection = broker.connections.get(ConnectionId(id))?;
-        let number = broker.logins.number_of(ConnectionId(id))?;
-        // A link attaches to its forwarder before anything else.
-        let consumers = connection.consumers.iter();
-        let consumers = consumers.skip_while(|id| listed_consumer(broker, **id).is_none());
-        operator.is_administrator().then(|| Self {
-            id: number.to_string(),
-            protocol: connection.login.protocol,
-            peer: connection.login.peer.map(|peer| peer.to_string()),
-            client_id: connection.login.client_id.clone(),
-            user: connection.login.user.clone(),
-            connected_since: connection.since,
-            consumers: consumers.count(),
+        let core = &broker.core;
+        let connection = core
+            .connections
+            .get(ConnectionId(id))
+            .filter(|_| operator.sees_everything())?;
+        let consumers = || core.consumers.of_connection(connection.id());
+        let link = consumers()
+            .next()
+            .and_then(|first| core.links.forwarded_by(first.role().subscription()?));
+        let login = connection.login();
+        Some(Self {
+            id: connection.number().to_string(),
+            protocol: login.protocol,
+            peer: login.peer.map(|peer| peer.to_string()),
+            client_id: login.client_id.clone(),
+            user: login.user.clone(),
+            link: link.map(|link| link.settings().to_string()),
+            connected_since: connection.since(),
+            consumers: consumers()
+                .filter(|consumer| consumer.address().is_some())
+                .count(),
         })
     }
 }
 
 #[derive(Serialize)]
 pub struct ConsumerReport {
-    /// The subscription of a plain subscriber that has fallen behind.
+    /// The subscription of a non-durable subscriber that has fallen behind.
     #[serde(skip)]
     transient: Option<SubscriptionId>,
     pub id: String,
@@ -59,7 +72,7 @@ pub struct ConsumerReport {
     pub protocol: &'static str,
     pub client_id: Option<String>,
     pub user: Option<String>,
-    /// Never a temporary kind.
+    /// It is never a temporary kind.
     pub kind: AddressKind,
     pub destination: String,
     pub temporary: bool,
@@ -77,7 +90,7 @@ pub struct ConsumerReport {
 
 impl ConsumerReport {
     /// Whether it reads a topic without a durable subscription.
-    pub fn is_plain_subscriber(&self) -> bool {
+    pub fn is_non_durable_subscriber(&self) -> bool {
         self.kind.is_topic() && self.durable.is_none()
     }
 }
@@ -86,59 +99,66 @@ impl Report for ConsumerReport {
     type Progress = Counting;
 
     fn next_id(broker: &Broker, from: u64) -> Option<u64> {
-        broker.consumers.id_from(ConsumerId(from)).map(|id| id.0)
+        broker
+            .core
+            .consumers
+            .id_from(ConsumerId(from))
+            .map(|id| id.0)
     }
 
+    /// A forwarder's consumer has no one destination, and shows as its link.
     fn describe(broker: &Broker, operator: &Operator, id: u64) -> Option<Self> {
-        let consumer = listed_consumer(broker, ConsumerId(id))?;
-        let connection = broker.logins.number_of(consumer.connection)?;
-        let (spec, login) = (
-            &consumer.spec,
-            &broker.connections.get(consumer.connection)?.login,
-        );
-        let (in_flight, unsent) = consumer.outstanding();
-        operator.administers(spec.address.borrowed()).then(|| Self {
-            transient: consumer.subscription.filter(|_| !consumer.is_durable()),
+        let consumer = broker.core.consumers.get(ConsumerId(id))?;
+        let address = consumer
+            .address()
+            .filter(|address| operator.sees(*address))?;
+        let connection = broker
+            .core
+            .connections
+            .get(consumer.connection())
+            .expect("a consumer has a connection");
+        let (spec, login) = (consumer.spec(), connection.login());
+        Some(Self {
+            transient: if let Role::Spilled(id) = consumer.role() {
+                Some(id)
+            } else {
+                None
+            },
             id: id.to_string(),
-            connection: connection.to_string(),
+            connection: connection.number().to_string(),
             protocol: login.protocol,
             client_id: login.client_id.clone(),
             user: login.user.clone(),
-            kind: if spec.address.kind.is_topic() {
+            kind: if address.kind.is_topic() {
                 AddressKind::Topic
             } else {
                 AddressKind::Queue
             },
-            destination: spec.address.name.clone(),
-            temporary: spec.address.kind.is_temporary(),
+            destination: address.name.to_owned(),
+            temporary: address.kind.is_temporary(),
             durable: spec.durable_name.clone(),
             browser: spec.browser,
             selector: spec.selector.clone(),
             no_local: spec.no_local,
             prefetch: spec.prefetch,
-            pending: in_flight + unsent,
-            in_flight,
-            enqueued: consumer.dispatched + unsent,
-            dispatched: consumer.dispatched,
-            dequeued: consumer.dispatched.saturating_sub(in_flight),
+            pending: consumer.in_flight() + consumer.unsent(),
+            in_flight: consumer.in_flight(),
+            enqueued: consumer.dispatched() + consumer.unsent(),
+            dispatched: consumer.dispatched(),
+            dequeued: consumer.dispatched().saturating_sub(consumer.in_flight()),
         })
     }
 
-    fn count(&mut self, progress: &mut Counting, slice: &mut Slice<'_>) -> bool {
+    fn count(&mut self, progress: &mut Counting, view: &mut View<'_>) -> Progress {
         let Some(transient) = self.transient else {
-            return true;
+            return Progress::Done;
         };
-        let Some(counts) = progress.advance(transient, slice) else {
-            return false;
+        let Some(counts) = progress.advance(transient, view) else {
+            return Progress::More;
         };
         let waiting = counts.pending.saturating_sub(counts.in_flight);
         self.pending += waiting;
         self.enqueued += waiting;
-        true
+        Progress::Done
     }
-}
-
-/// A forwarder's consumer has no one destination. It shows as its link.
-fn listed_consumer(broker: &Broker, id: ConsumerId) -> Option<&Consumer> {
-    (broker.consumers.get(id)).filter(|consumer| !(consumer.forwards && consumer.is_durable()))
 }

@@ -1,5 +1,5 @@
 //! What operators may see and do. Work that grows with what the broker holds is a [`Job`], which
-//! its caller advances one slice a turn.
+//! its caller advances one [`Slice`] a turn. Reports get only a [`View`].
 
 mod backlog;
 mod browse;
@@ -7,43 +7,65 @@ mod changes;
 mod clients;
 mod destinations;
 mod links;
+mod lookup;
+mod loss;
 mod purge;
-mod replay;
+mod rewind;
+mod rights;
+mod set_aside;
 mod standing;
 mod subscriptions;
 mod survey;
 mod trace;
-
-use std::rc::Rc;
-use std::sync::Arc;
+mod transfer;
+mod view;
 
 pub use browse::{Bookmark, Browse, Scope, Step};
-pub use changes::{Decision, NewDurable, Rewinding};
+pub use changes::NewDurable;
 pub use clients::{ConnectionReport, ConsumerReport};
 pub use destinations::DestinationReport;
 pub use links::LinkReport;
+pub use lookup::DurableKey;
+pub use loss::{Loss, LossCount, Removal};
 pub use purge::{Deletion, Purge};
-pub use replay::{Replay, Replayed};
+pub use rewind::{RewindPreview, Rewinding};
+pub use rights::{Access, Operator};
+pub use set_aside::SetAsideReport;
 pub use standing::{MessageRef, Shown, Source};
-pub use subscriptions::{DurableReport, Holder, Party, TransactionReport};
+pub use subscriptions::{DurableReport, Holder, SubscriptionLabel, TransactionReport};
 pub use survey::{Counts, Depth, Report, Survey, Visitor};
 pub use trace::{Trace, Tracing};
+pub use transfer::{Action, Recipient, Transfer, Transferred};
+pub use view::View;
 
-use super::connections::Identity;
-use super::destinations::virtual_topic_of;
-pub use super::upkeep::Budget;
-use super::{Broker, ConnectionId, Refusal, RefusalKind};
-use crate::auth::{Account, Right};
-use crate::message::Address;
-use crate::store::catalog::DurableName;
-use crate::store::{DestinationId, SubscriptionId};
+pub use super::transaction::Decision;
+use super::{Broker, Refusal};
+use crate::budget::Budget;
 use crate::time::Now;
 
-/// What a job has to work with in one turn.
+/// An operator's handle on the broker for one turn.
 pub struct Slice<'a> {
-    pub broker: &'a mut Broker,
+    broker: &'a mut Broker,
     pub budget: Budget,
-    pub now: Now,
+}
+
+impl<'a> Slice<'a> {
+    pub fn new(broker: &'a mut Broker, budget: Budget, now: Now) -> Self {
+        broker.core.now = now;
+        Self { broker, budget }
+    }
+
+    pub fn broker(&self) -> &Broker {
+        self.broker
+    }
+
+    pub fn now(&self) -> Now {
+        self.broker.core.now
+    }
+
+    pub fn view(&mut self) -> View<'_> {
+        View::new(&mut self.broker.core, &mut self.budget)
+    }
 }
 
 /// Anything in the broker may change between two slices, and a job may be dropped between them.
@@ -59,127 +81,23 @@ pub trait Job: Send + 'static {
 pub enum Denial {
     /// What it names does not exist.
     Missing(String),
-    /// What it names exists already, or is in use.
+    /// What it names exists already, is in use, or is ambiguous.
     Conflict(String),
     Refused(Refusal),
+}
+
+impl Denial {
+    pub fn reason(self) -> String {
+        match self {
+            Self::Missing(reason)
+            | Self::Conflict(reason)
+            | Self::Refused(Refusal { reason, .. }) => reason,
+        }
+    }
 }
 
 impl From<Refusal> for Denial {
     fn from(refusal: Refusal) -> Self {
         Self::Refused(refusal)
-    }
-}
-
-/// On whose behalf an operation is done. The default is for a broker without users.
-#[derive(Clone, Default)]
-pub struct Operator(Option<Arc<Account>>);
-
-impl Operator {
-    pub(super) fn of(account: &Account) -> Self {
-        Self(Some(Arc::new(account.clone())))
-    }
-
-    pub fn user(&self) -> Option<&str> {
-        self.0.as_ref().map(|account| account.name.as_str())
-    }
-
-    pub fn is_administrator(&self) -> bool {
-        self.0.as_deref().is_none_or(Account::is_administrator)
-    }
-
-    pub fn administers_anything(&self) -> bool {
-        self.0.as_deref().is_none_or(Account::administers_anything)
-    }
-
-    /// Of a composite, every part. A virtual topic's queue is no way round the topic's rights.
-    pub fn administers(&self, address: Address<&str>) -> bool {
-        let Some(account) = &self.0 else {
-            return true;
-        };
-        let may_read =
-            |topic| account.may(Right::Admin, topic) || account.may(Right::Subscribe, topic);
-        address.parts().all(|part| {
-            account.may(Right::Admin, part) && virtual_topic_of(part).is_none_or(may_read)
-        })
-    }
-
-    pub fn require_administrator(&self) -> Result<(), Refusal> {
-        self.is_administrator()
-            .then_some(())
-            .ok_or_else(|| self.refusal("the whole broker"))
-    }
-
-    fn require(&self, address: Address<&str>) -> Result<(), Refusal> {
-        self.administers(address)
-            .then_some(())
-            .ok_or_else(|| self.refusal(&address.to_string()))
-    }
-
-    fn refusal(&self, what: &str) -> Refusal {
-        let user = self.user().unwrap_or_default();
-        RefusalKind::Security.because(format!("user {user:?} may not administer {what}"))
-    }
-
-    fn identity(&self) -> Identity {
-        Identity {
-            account: self.0.as_deref().cloned().map(Rc::new),
-            ..Identity::default()
-        }
-    }
-}
-
-impl Broker {
-    /// The way to a destination's id, and so to any operation on it.
-    pub fn administered_destination(
-        &self,
-        operator: &Operator,
-        address: Address<&str>,
-    ) -> Result<DestinationId, Denial> {
-        operator.require(address)?;
-        let found = self.destinations.find(address);
-        found.ok_or_else(|| Denial::Missing(format!("{address} does not exist")))
-    }
-
-    /// Likewise for a durable. If its client ID policy is not given, the restricted one comes first.
-    pub fn administered_durable(
-        &self,
-        operator: &Operator,
-        (client_id, name): (&str, &str),
-        unrestricted: Option<bool>,
-    ) -> Result<SubscriptionId, Denial> {
-        let named = |unrestricted| DurableName {
-            client_id: client_id.into(),
-            name: name.into(),
-            unrestricted,
-        };
-        let is_administered = |id: &SubscriptionId| {
-            self.durable(*id)
-                .is_some_and(|durable| operator.administers(Address::topic(&durable.topic)))
-        };
-        [false, true]
-            .into_iter()
-            .filter(|policy| unrestricted.is_none_or(|wanted| wanted == *policy))
-            .filter_map(|policy| self.durables.get(&named(policy)).copied())
-            .find(is_administered)
-            .ok_or_else(|| {
-                Denial::Missing(format!("there is no durable subscription {}", named(false)))
-            })
-    }
-
-    /// Likewise for a connection, by the number in its report.
-    pub fn administered_connection(
-        &self,
-        operator: &Operator,
-        number: u64,
-    ) -> Result<ConnectionId, Denial> {
-        operator.require_administrator()?;
-        let found = self.logins.with_number(number);
-        found.ok_or_else(|| Denial::Missing(format!("there is no connection {number}")))
-    }
-
-    /// Call before answering a change. If true, the answer is held for the flush.
-    #[must_use]
-    pub fn confirm_operation(&mut self) -> bool {
-        self.await_flush(self.store.revision())
     }
 }

@@ -1,4 +1,4 @@
-//! One stored message, and how it stands in a backlog.
+//! Backlogs as operators name them, and how one stored message stands in a backlog.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,35 +6,76 @@ use std::task::Poll;
 
 use serde::Serialize;
 
-use super::Slice;
-use crate::broker::{Broker, Refusal, RefusalKind};
+use super::View;
+use crate::broker::core::Core;
+use crate::broker::destinations::SideKind;
+use crate::broker::{Refusal, RefusalKind, links};
 use crate::message::{Address, Message, Timestamp};
-use crate::store::state::Cursor;
-use crate::store::{CursorId, DestinationId, LaneId, Seq, Stamp, Stored, SubscriptionId};
+use crate::store::{
+    CursorId, CursorView, DestinationId, LaneId, Located, Seq, Stamp, SubscriptionId,
+};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Source {
-    /// Whatever any of its subscriptions is owed, retention included.
+    /// Whatever any of its subscriptions is owed, with what is retained or delayed.
     Destination(DestinationId),
-    Durable(SubscriptionId),
+    Subscription(SubscriptionId),
 }
 
+/// Lanes, and where they ended when a job began. It stops there, so publishers cannot prolong it.
+pub(super) type Ends = Vec<(LaneId, Seq)>;
+
 impl Source {
-    pub(super) fn reads(self, lane: LaneId, broker: &Broker) -> bool {
+    pub(super) fn ends(self, core: &Core) -> Ends {
         match self {
-            Self::Destination(id) => id == lane.destination(),
-            Self::Durable(_) => self.only_cursor(lane, broker).is_some(),
+            Self::Destination(id) => {
+                let homes = core.destinations.sides(id).map(|side| side.id).chain([id]);
+                homes
+                    .flat_map(|id| core.store.lanes_of(id))
+                    .map(|lane| (lane.id, lane.end()))
+                    .collect()
+            }
+            Self::Subscription(id) => {
+                let cursors = core
+                    .store
+                    .cursors_of(id)
+                    .filter_map(|id| core.store.cursor(id));
+                cursors
+                    .map(|cursor| (cursor.id.lane, cursor.end()))
+                    .collect()
+            }
         }
     }
 
-    /// `None` for a topic, which has any number.
-    pub(super) fn only_cursor(self, lane: LaneId, broker: &Broker) -> Option<(CursorId, &Cursor)> {
-        let subscription = match self {
-            Self::Destination(id) => broker.destinations.get(id)?.queue?,
-            Self::Durable(id) => id,
-        };
-        let id = CursorId { lane, subscription };
-        Some((id, broker.store.state().cursors.get(&id)?))
+    pub(super) fn reads(self, lane: LaneId, core: &Core) -> bool {
+        match self {
+            Self::Destination(id) => id == core.destinations.home_id(lane.destination()),
+            Self::Subscription(id) => core.store.cursor(lane.cursor(id)).is_some(),
+        }
+    }
+
+    /// `None` for a topic's own lanes, which have any number.
+    pub(super) fn only_cursor(self, lane: LaneId, core: &Core) -> Option<CursorId> {
+        Some(
+            lane.cursor(match (self, core.destinations.side(lane.destination())) {
+                (Self::Subscription(id), _) => id,
+                (Self::Destination(_), Some(side)) => side.subscription,
+                (Self::Destination(id), None) => core.destinations.get(id)?.queue()?,
+            }),
+        )
+    }
+
+    /// The first of the source's cursors in the lane, from this subscription on.
+    pub(super) fn cursor_from(
+        self,
+        lane: LaneId,
+        first: SubscriptionId,
+        core: &Core,
+    ) -> Option<CursorView<'_>> {
+        match self {
+            Self::Destination(_) => core.store.cursors_in(lane, first).next(),
+            Self::Subscription(id) => core.store.cursor(lane.cursor(id)).filter(|_| id >= first),
+        }
     }
 }
 
@@ -55,12 +96,13 @@ impl FromStr for MessageRef {
     type Err = Refusal;
 
     fn from_str(text: &str) -> Result<Self, Refusal> {
-        let parsed = text.split_once('-').and_then(|(lane, seq)| {
+        let parse = |(lane, seq): (&str, &str)| {
             Some(Self {
                 lane: LaneId(lane.parse().ok()?),
                 seq: Seq(seq.parse().ok()?),
             })
-        });
+        };
+        let parsed = text.split_once('-').and_then(parse);
         parsed.ok_or_else(|| {
             RefusalKind::Invalid.because(format!("{text:?} is not the ref of a message"))
         })
@@ -73,36 +115,105 @@ pub enum Standing {
     Pending,
     InFlight,
     Retained,
+    Delayed,
 }
 
-/// A message that has just been loaded. It is valid until anything else is read from the store.
+/// A copy of a stored message, and what is known of it.
 pub struct Shown {
-    pub(super) stored: Stored,
+    pub(super) located: Located,
+    encoded: Vec<u8>,
+    /// The destination that its consumer would see.
+    pub destination: Address,
+    pub stored_at: Timestamp,
     pub standing: Standing,
     pub redeliveries: u32,
 }
 
 impl Shown {
+    /// Its standing is yet to be found. `None` if it turns out damaged.
+    pub(super) fn load(located: Located, view: &mut View<'_>) -> Option<Self> {
+        let encoded = view.copy_of(&located)?;
+        let home = view
+            .destinations
+            .home(located.lane().destination())
+            .map(|home| home.address());
+        let destination = home
+            .or_else(|| Message::decode(&encoded).ok()?.bound_for)?
+            .owned();
+        let stored_at = view.store.time_of(located.stamp());
+        Some(Self {
+            located,
+            encoded,
+            destination,
+            stored_at,
+            standing: Standing::Pending,
+            redeliveries: 0,
+        })
+    }
+
+    pub fn message(&self) -> Message<'_> {
+        Message::decode(&self.encoded).expect("the store has checked it")
+    }
+
     pub fn reference(&self) -> MessageRef {
         MessageRef {
-            lane: self.stored.lane,
-            seq: self.stored.entry.seq,
+            lane: self.located.lane(),
+            seq: self.located.seq(),
         }
     }
 
-    pub fn stored_at(&self) -> Timestamp {
-        self.stored.entry.stamp.time()
-    }
-
     pub fn size(&self) -> u32 {
-        self.stored.entry.size
+        self.located.size()
     }
 
-    /// The message, and the destination that its consumer would see.
-    pub fn read<'a>(&self, broker: &'a Broker) -> Option<(Message<'a>, Address<&'a str>)> {
-        let message = broker.store.message(&self.stored)?;
-        let home = broker.address_of(self.stored.lane.destination());
-        Some((message, home.or(message.bound_for)?))
+    /// When a delayed message is to be published.
+    pub fn deliver_at(&self) -> Option<Timestamp> {
+        (self.standing == Standing::Delayed).then(|| self.located.due())
+    }
+
+    /// Takes the standing that the message has with one subscription. Returns whether it has any.
+    fn stand_with(&mut self, subscription: SubscriptionId, core: &Core) -> bool {
+        let (lane, seq) = (self.located.lane(), self.located.seq());
+        let Some(cursor) = core.store.cursor(lane.cursor(subscription)) else {
+            return false;
+        };
+        let is_delayed = core
+            .destinations
+            .side(lane.destination())
+            .is_some_and(|side| side.kind == SideKind::Delayed);
+        self.standing = match () {
+            () if cursor.is_in_flight(seq) => Standing::InFlight,
+            () if !cursor.is_owed(seq) => return false,
+            () if is_delayed => Standing::Delayed,
+            () if self.located.due() <= core.now.wall => return false,
+            () if seq >= cursor.scanned()
+                && !is_admitted(core, cursor.id, &self.message(), self.located.stamp()) =>
+            {
+                return false;
+            }
+            () if cursor.is_subscriber() => Standing::Pending,
+            () => Standing::Retained,
+        };
+        self.redeliveries = cursor.deliveries(seq).count;
+        true
+    }
+}
+
+/// What an operator has given to one subscription alone is not filtered.
+pub(super) fn is_admitted(
+    core: &Core,
+    cursor: CursorId,
+    message: &Message<'_>,
+    stamp: Stamp,
+) -> bool {
+    match (
+        core.subscriptions.filter(cursor.subscription),
+        core.destinations.get(cursor.lane.destination()),
+    ) {
+        (Some(filter), Some(topic)) => {
+            links::admits(&core.links, filter, Some(topic), message, stamp)
+        }
+        _ => true,
     }
 }
 
@@ -110,83 +221,52 @@ impl Shown {
 #[derive(Default)]
 pub(super) struct Search {
     /// The subscriber that was owed the last message. It is likely to be owed the next.
-    witness: SubscriptionId,
+    last_found: SubscriptionId,
     /// The message at which the search has paused, and where it goes on.
     paused: Option<(Stamp, SubscriptionId)>,
 }
 
 impl Search {
-    /// `None` if the message is not in the source's backlog.
+    /// Gives the message its standing, and returns whether it is in the source's backlog.
     pub fn advance(
         &mut self,
         source: Source,
-        loaded: Stored,
-        slice: &mut Slice<'_>,
-    ) -> Poll<Option<Shown>> {
-        let (broker, lane, now) = (&*slice.broker, loaded.lane, slice.now.wall);
-        let (state, stamp) = (broker.store.state(), loaded.entry.stamp);
-        let paused = self.paused.take().filter(|(at, _)| *at == stamp);
-        let (_, from) = paused.unwrap_or_default();
-        let show = |(id, cursor): (CursorId, &Cursor)| broker.show(id, cursor, loaded, now);
-        let show_of = |subscription| {
-            let id = CursorId { lane, subscription };
-            show((id, state.cursors.get(&id)?))
-        };
-        if let Some(only) = source.only_cursor(lane, broker) {
-            return Poll::Ready(show(only));
+        shown: &mut Shown,
+        view: &mut View<'_>,
+    ) -> Poll<bool> {
+        let (lane, stamp) = (shown.located.lane(), shown.located.stamp());
+        let (_, mut from) = self
+            .paused
+            .take()
+            .filter(|(at, _)| *at == stamp)
+            .unwrap_or_default();
+        if let Some(only) = source.only_cursor(lane, view) {
+            return Poll::Ready(shown.stand_with(only.subscription, view));
         }
-        if let Some(shown) = show_of(self.witness) {
-            return Poll::Ready(Some(shown));
+        if shown.stand_with(self.last_found, view) {
+            return Poll::Ready(true);
         }
-        for (id, cursor) in state.cursors_in(lane, from) {
-            if cursor.is_subscriber
-                && let Some(shown) = show((id, cursor))
-            {
-                self.witness = id.subscription;
-                return Poll::Ready(Some(shown));
+        while let Some(cursor) = source.cursor_from(lane, from, view) {
+            let id = cursor.id.subscription;
+            if cursor.is_subscriber() && shown.stand_with(id, view) {
+                self.last_found = id;
+                return Poll::Ready(true);
             }
-            let filter = broker.filters.get(&id.subscription);
-            slice.budget.spend(1 + filter.map_or(0, |it| it.cost()));
-            if slice.budget.is_spent() {
-                self.paused = Some((stamp, SubscriptionId(id.subscription.0 + 1)));
+            from = id.next();
+            let cost = view
+                .subscriptions
+                .filter(id)
+                .map_or(0, |filter| filter.cost());
+            view.budget.spend(1 + cost);
+            if view.budget.is_spent() {
+                self.paused = Some((stamp, from));
                 return Poll::Pending;
             }
         }
-        let topic = broker.destinations.get(lane.destination());
-        Poll::Ready(topic.and_then(|topic| show_of(topic.retention?)))
-    }
-}
-
-impl Broker {
-    fn show(&self, id: CursorId, cursor: &Cursor, loaded: Stored, now: Timestamp) -> Option<Shown> {
-        let seq = loaded.entry.seq;
-        let standing = if cursor.out.contains(seq) {
-            Standing::InFlight
-        } else {
-            let is_owed = cursor.is_owed(self.store.state().lanes.get(&id.lane)?, seq)
-                && loaded.entry.due > now
-                && (cursor.scanned > seq || self.filter_admits(id, &self.store.message(&loaded)?));
-            is_owed.then_some(match cursor.is_subscriber {
-                true => Standing::Pending,
-                false => Standing::Retained,
-            })?
-        };
-        Some(Shown {
-            stored: loaded,
-            standing,
-            redeliveries: cursor.deliveries(seq),
-        })
-    }
-
-    /// A replayed dead letter has passed its subscription's filter before.
-    pub(super) fn filter_admits(&self, id: CursorId, message: &Message<'_>) -> bool {
-        let filter = self.filters.get(&id.subscription);
-        message.bound_for.is_some()
-            || filter.is_none_or(|it| it.admits(message, self.address_of(id.lane.destination())))
-    }
-
-    /// `None` for the private lanes of a transaction, the schedule or replayed letters.
-    pub(in crate::broker) fn address_of(&self, id: DestinationId) -> Option<Address<&str>> {
-        Some(self.destinations.get(id)?.address.borrowed())
+        let retention = view
+            .destinations
+            .get(lane.destination())
+            .and_then(|topic| topic.retention());
+        Poll::Ready(retention.is_some_and(|retention| shown.stand_with(retention, view)))
     }
 }

@@ -2,10 +2,11 @@
 
 use serde::Serialize;
 
-use super::{Job, Operator, Slice};
+use super::{Job, Operator, Slice, View};
 use crate::broker::Broker;
+use crate::budget::Progress;
 use crate::message::Timestamp;
-use crate::store::{Cause, Outcomes};
+use crate::store::{Cause, Outcomes, Tally};
 
 /// What describing one thing, or counting for one cursor, takes from a budget.
 pub(super) const VISIT_COST: usize = 4;
@@ -21,9 +22,8 @@ pub trait Report: Serialize + Sized + Send + 'static {
     /// `None` if there is no such thing, or the operator may not see it.
     fn describe(broker: &Broker, operator: &Operator, id: u64) -> Option<Self>;
 
-    /// Returns whether the counts are complete.
-    fn count(&mut self, _progress: &mut Self::Progress, _slice: &mut Slice<'_>) -> bool {
-        true
+    fn count(&mut self, _progress: &mut Self::Progress, _view: &mut View<'_>) -> Progress {
+        Progress::Done
     }
 }
 
@@ -40,9 +40,15 @@ pub struct Counts {
     pub purged: u64,
     pub dead_lettered: u64,
     pub lost: u64,
+    pub moved: u64,
 }
 
 impl Counts {
+    pub(super) fn add_pending(&mut self, pending: Tally) {
+        self.pending += pending.messages;
+        self.pending_bytes += pending.bytes;
+    }
+
     pub(super) fn set_outcomes(&mut self, outcomes: Outcomes) {
         self.dequeued = outcomes[Cause::Consumed];
         self.expired = outcomes[Cause::Expired];
@@ -50,6 +56,7 @@ impl Counts {
         self.purged = outcomes[Cause::Purged];
         self.dead_lettered = outcomes[Cause::DeadLettered];
         self.lost = outcomes[Cause::Lost];
+        self.moved = outcomes[Cause::Moved];
     }
 }
 
@@ -97,11 +104,13 @@ impl<R: Report, V: Visitor<R>> Job for Survey<R, V> {
         let visitor = self.visitor.as_mut()?;
         while !slice.budget.is_spent() {
             if let Some((id, mut report, mut progress)) = self.counting.take() {
-                if self.depth == Depth::Counted && !report.count(&mut progress, slice) {
+                if self.depth == Depth::Counted
+                    && !report.count(&mut progress, &mut slice.view()).is_done()
+                {
                     self.counting = Some((id, report, progress));
                     return None;
                 }
-                visitor.visit(id, report, slice.now.wall);
+                visitor.visit(id, report, slice.now().wall);
             }
             let Some(id) = R::next_id(slice.broker, self.from) else {
                 return self.visitor.take();

@@ -1,41 +1,46 @@
-//! Delayed delivery. A scheduled message waits in a private lane, where it blocks no cursor.
+//! Delayed delivery. A delayed message waits in a side of its destination, where it blocks no cursor.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crate::broker::upkeep::{Budget, Chore, RETRY_WHEN_FULL};
-use crate::broker::{Broker, Refusal, RefusalKind};
+use super::{copy_of, move_staged};
+use crate::broker::core::Core;
+use crate::broker::destinations::{self, SideKind};
+use crate::broker::upkeep::{self, RETRY_WHEN_FULL, Task};
+use crate::broker::{Refusal, RefusalKind};
+use crate::budget::Budget;
 use crate::message::{Address, Message, Properties, Timestamp, Value};
-use crate::store::catalog::{Destination, Subscription};
-use crate::store::{CursorId, DestinationId, Seq, SubscriptionId};
-use crate::time::Now;
+use crate::store::catalog::Subscription;
+use crate::store::{
+    Cause, CursorId, DestinationId, LaneId, Located, Need, Room, Seq, Soonest, Stamp,
+    SubscriptionId,
+};
+use crate::time::Moment;
 
-const DELAY_PROPERTY: &str = "AMQ_SCHEDULED_DELAY";
+pub const DELAY_PROPERTY: &str = "AMQ_SCHEDULED_DELAY";
 /// Starts the names of all of ActiveMQ's scheduling properties.
 const SCHEDULING_PREFIX: &str = "AMQ_SCHEDULE";
 /// How many of the soonest messages are kept in order on the heap.
 const MAX_SOONEST: usize = 1 << 16;
 
-type Appointment = (Timestamp, Seq);
+type Appointment = (Timestamp, Stamp, LaneId, Seq);
 
 #[derive(Default)]
 pub struct Schedule {
-    cursor: Option<CursorId>,
-    /// Unless a search is under way, every appointment before `cutoff`.
-    soonest: BTreeSet<Appointment>,
-    cutoff: Option<Appointment>,
-    /// Where the search through the lane for the soonest goes on.
-    search_from: Option<Seq>,
+    /// The subscription that is owed all delayed messages.
+    subscription: Option<SubscriptionId>,
+    soonest: Soonest<Appointment>,
+    /// The lanes that the search for the soonest has yet to read, and where it goes on in the last.
+    search: Option<(Vec<CursorId>, Seq)>,
+    needs_search: bool,
 }
 
 impl Schedule {
-    fn add(&mut self, appointment: Appointment) {
-        if self.cutoff.is_none_or(|cutoff| appointment < cutoff) {
-            self.soonest.insert(appointment);
-            if self.soonest.len() > MAX_SOONEST {
-                self.cutoff = self.soonest.pop_last();
-            }
-        }
+    pub fn restore(&mut self, subscription: SubscriptionId) {
+        *self = Self {
+            subscription: Some(subscription),
+            needs_search: true,
+            ..Self::default()
+        };
     }
 }
 
@@ -71,97 +76,152 @@ pub fn delay_of(message: &Message<'_>) -> Result<Option<Duration>, Refusal> {
     Ok(delay)
 }
 
-impl Broker {
-    pub(in crate::broker) fn restore_schedule(
-        &mut self,
-        subscription: SubscriptionId,
-        home: DestinationId,
-    ) {
-        let cursor = Some(CursorId {
-            lane: home.main_lane(),
-            subscription,
-        });
-        self.publishing.schedule = Schedule {
-            cursor,
-            search_from: Some(Seq(0)),
-            ..Schedule::default()
-        };
-    }
+/// The time to live starts when the delay ends.
+pub(super) fn delay(
+    core: &mut Core,
+    destination: DestinationId,
+    message: &Message<'_>,
+    delay: Duration,
+) {
+    let properties = message.properties.changed(&[(DELAY_PROPERTY, None)]);
+    let message = Message {
+        expires: message.expires.map(|expires| expires.after(delay)),
+        properties: Properties(&properties),
+        ..*message
+    };
+    keep_until(core, destination, &message, core.now.wall.after(delay));
+}
 
-    /// The time to live starts when the delay ends.
-    pub(super) fn schedule(
-        &mut self,
-        to: Address<&str>,
-        message: &Message<'_>,
-        delay: Duration,
-        now: Now,
-    ) {
-        let cursor = *self.publishing.schedule.cursor.get_or_insert_with(|| {
-            let home = self.store.create_destination(&Destination::Private, &[]);
-            let subscription = self
-                .store
-                .create_subscription(&Subscription::Schedule, &[home]);
-            CursorId {
-                lane: home.main_lane(),
-                subscription,
-            }
-        });
-        let properties = message.properties.changed(&[(DELAY_PROPERTY, None)]);
-        let kept = Message {
-            bound_for: Some(to),
-            expires: message.expires.map(|expires| expires.after(delay)),
-            properties: Properties(&properties),
+fn keep_until(core: &mut Core, destination: DestinationId, message: &Message<'_>, due: Timestamp) {
+    let subscription = *core
+        .schedule
+        .subscription
+        .get_or_insert_with(|| core.store.create_subscription(&Subscription::Schedule, &[]));
+    let lane =
+        destinations::side_for(core, destination, SideKind::Delayed, subscription).main_lane();
+    let bound_for = Some(core.destinations[destination].address());
+    let (seq, stamp) = core.store.append(
+        lane,
+        &Message {
+            bound_for,
             ..*message
-        };
-        let due = now.wall.after(delay);
-        let seq = self.store.append(cursor.lane, &kept, Some(due), now.wall);
-        self.publishing.schedule.add((due, seq));
-        self.chores.by(Chore::PublishScheduled, now.moment_of(due));
-    }
+        },
+        Some(due),
+        core.now.wall,
+    );
+    core.quotas
+        .note_append(&core.destinations[destination], destination, message);
+    core.schedule
+        .soonest
+        .add((due, stamp, lane, seq), MAX_SOONEST);
+    core.agenda
+        .by(Task::PublishDelayed, core.now.moment_of(due));
+    upkeep::request_trim(core, destination);
+}
 
-    pub(in crate::broker) fn publish_scheduled(&mut self, budget: &mut Budget, now: Now) {
-        let Some(cursor) = self.publishing.schedule.cursor else {
-            return;
-        };
-        while !budget.is_spent() {
-            let schedule = &mut self.publishing.schedule;
-            if schedule.soonest.is_empty() && schedule.cutoff.take().is_some() {
-                schedule.search_from = Some(Seq(0));
-            }
-            match (schedule.search_from, schedule.soonest.first().copied()) {
-                (Some(from), _) => self.search_schedule(cursor, from, budget),
-                (None, Some((due, seq))) if due <= now.wall => {
-                    self.publishing.schedule.soonest.pop_first();
-                    if !self.move_kept(cursor, seq, false, budget, now) {
-                        // Behind the others that are due, which may be small enough to fit.
-                        let retry = now.wall.after(RETRY_WHEN_FULL);
-                        self.publishing.schedule.add((retry, seq));
-                        return self
-                            .chores
-                            .by(Chore::PublishScheduled, now.moment_of(retry));
-                    }
-                }
-                (None, Some((due, _))) => {
-                    return self.chores.by(Chore::PublishScheduled, now.moment_of(due));
-                }
-                (None, None) => return,
-            }
-        }
-        self.chores.soon(Chore::PublishScheduled);
-    }
-
-    fn search_schedule(&mut self, id: CursorId, from: Seq, budget: &mut Budget) {
+/// Publishes the messages that are due. Returns when there is more to do.
+pub fn step(core: &mut Core, budget: &mut Budget) -> Moment {
+    let Some(subscription) = core.schedule.subscription else {
+        return Moment::NEVER;
+    };
+    while !budget.is_spent() {
         budget.spend(1);
-        let next = self
-            .store
-            .state()
-            .cursor(id)
-            .and_then(|(cursor, lane)| cursor.next_owed(lane, from));
-        self.publishing.schedule.search_from = next.map(Seq::next);
-        if let Some(stored) = next.and_then(|seq| self.store.locate(id.lane, seq)) {
-            self.publishing
-                .schedule
-                .add((stored.entry.due, stored.entry.seq));
+        let schedule = &mut core.schedule;
+        if std::mem::take(&mut schedule.needs_search)
+            || schedule.search.is_none() && schedule.soonest.first_forgotten().is_some()
+        {
+            schedule.soonest = Soonest::default();
+            schedule.search = Some((core.store.cursors_of(subscription).collect(), Seq(0)));
         }
+        if schedule.search.is_some() {
+            search(core);
+            continue;
+        }
+        let Some((due, stamp, lane, seq)) = schedule.soonest.first() else {
+            return Moment::NEVER;
+        };
+        if due > core.now.wall {
+            return core.now.moment_of(due);
+        }
+        schedule.soonest.pop_first();
+        let cursor = lane.cursor(subscription);
+        let Some(message) = core
+            .store
+            .next_owed(cursor, seq)
+            .filter(|it| it.seq() == seq)
+        else {
+            continue;
+        };
+        let Ok(room) = move_staged(core, cursor, &message, false) else {
+            // It goes behind the others that are due, which may be small enough to fit.
+            let retry = core.now.wall.after(RETRY_WHEN_FULL);
+            core.schedule
+                .soonest
+                .add((retry, stamp, lane, seq), MAX_SOONEST);
+            return core.now.moment_of(retry);
+        };
+        budget.spend_on_bytes(2 * room.bytes());
     }
+    Moment::ORIGIN
+}
+
+/// Reads the next entry of the search.
+fn search(core: &mut Core) {
+    let Some((cursors, from)) = &mut core.schedule.search else {
+        return;
+    };
+    let Some(cursor) = cursors.last().copied() else {
+        core.schedule.search = None;
+        return;
+    };
+    let Some(message) = core.store.next_owed(cursor, *from) else {
+        cursors.pop();
+        *from = Seq(0);
+        return;
+    };
+    *from = message.seq().next();
+    if core.destinations.side(cursor.lane.destination()).is_some()
+        || !move_to_sides(core, cursor, &message)
+    {
+        core.schedule.soonest.add(
+            (message.due(), message.stamp(), cursor.lane, message.seq()),
+            MAX_SOONEST,
+        );
+    }
+}
+
+/// Format version 1 kept the delayed messages of all destinations in one lane. Returns whether the
+/// message has been moved from there to its destinations, which takes room.
+fn move_to_sides(core: &mut Core, cursor: CursorId, located: &Located) -> bool {
+    let Some(encoded) = copy_of(&mut core.store, located) else {
+        return true;
+    };
+    let message = Message::decode(&encoded).expect("the store has checked it");
+    let parts: Vec<_> = message
+        .bound_for
+        .into_iter()
+        .flat_map(Address::parts)
+        .collect();
+    let original_destination = message
+        .bound_for
+        .filter(|_| parts.len() > 1)
+        .or(message.original_destination);
+    let room = (Room::for_message(&message) + Room::for_destination(1)) * parts.len();
+    let moved = core.atomically(room, Need::NewData, |core| {
+        for part in parts {
+            if let Some(id) = destinations::resolve_regardless(core, part) {
+                keep_until(
+                    core,
+                    id,
+                    &Message {
+                        original_destination,
+                        ..message
+                    },
+                    located.due(),
+                );
+            }
+        }
+        core.store.settle(cursor, located, Cause::Consumed);
+    });
+    moved.is_ok()
 }

@@ -1,67 +1,62 @@
-//! Counts the messages that go by without being stored, and logs the sums once a second.
+//! Counts the messages that go by without being stored. The sums are logged once a second.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
 
-use crate::broker::Broker;
-use crate::broker::upkeep::{Budget, Chore};
-use crate::store::{Cause, DestinationId, Need, Outcomes};
-use crate::time::Now;
+use crate::budget::{Budget, Progress};
+use crate::store::catalog::Namespace;
+use crate::store::{Cause, DestinationId, Need, Outcomes, Room, Store};
 
-const INTERVAL: Duration = Duration::from_secs(1);
-/// More than one destination's record takes.
-const RECORD_BOUND: usize = 128;
+const GIVEN_UP: &str = "set_aside_given_up";
 
-#[derive(Clone, Copy, Default)]
-pub struct Counts {
-    pub published: u64,
-    pub outcomes: Outcomes,
+#[derive(Default)]
+pub struct UnstoredCounts {
+    /// What has been published to each destination, and has become of it, that the log lacks.
+    unlogged: BTreeMap<DestinationId, (u64, Outcomes)>,
 }
 
-impl Broker {
-    pub(super) fn count_unstored_message(&mut self, id: DestinationId) {
-        self.unstored(id).published += 1;
+impl UnstoredCounts {
+    pub fn is_logged(&self) -> bool {
+        self.unlogged.is_empty()
     }
 
-    pub(in crate::broker) fn count_unstored_outcome(&mut self, id: DestinationId, cause: Cause) {
-        self.unstored(id).outcomes.count(cause, 1);
+    pub fn count_message(&mut self, id: DestinationId) {
+        self.unlogged.entry(id).or_default().0 += 1;
     }
 
-    /// What has been published to the destination, and has become of it, that the log lacks.
-    pub(in crate::broker) fn unlogged_counts(&self, id: DestinationId) -> (u64, Outcomes) {
-        let counts = self
-            .publishing
-            .unstored
-            .get(&id)
-            .copied()
-            .unwrap_or_default();
-        (counts.published, counts.outcomes)
+    pub fn count_outcome(&mut self, id: DestinationId, cause: Cause) {
+        self.unlogged.entry(id).or_default().1.count(cause, 1);
     }
 
-    pub(in crate::broker) fn log_unstored_counts(&mut self) {
-        self.log_counts(&mut Budget::of(usize::MAX), Now::default());
+    /// Logged or not.
+    pub fn of(&self, store: &Store, id: DestinationId) -> (u64, Outcomes) {
+        let (published, outcomes) = self.unlogged.get(&id).copied().unwrap_or_default();
+        let logged = store.unstored_counts(id);
+        (published + logged.0, outcomes + logged.1)
     }
 
     /// They are not worth any of the reserve, so on a full disk they stay in memory.
-    pub(in crate::broker) fn log_counts(&mut self, budget: &mut Budget, now: Now) {
-        while !budget.is_spent() && !self.publishing.unstored.is_empty() {
-            if !self.store.make_room(RECORD_BOUND, Need::NewData) {
-                return self.chores.by(Chore::LogCounts, now.mono.after(INTERVAL));
-            }
-            if let Some((id, counts)) = self.publishing.unstored.pop_first() {
-                self.store
-                    .count_unstored(id, counts.published, counts.outcomes);
+    pub fn log(&mut self, store: &mut Store, budget: &mut Budget) -> Progress {
+        while let Some(entry) = self.unlogged.first_entry() {
+            if budget.is_spent() || store.make_room(Room::RECORD, Need::NewData).is_err() {
+                return Progress::More;
             }
             budget.spend(1);
+            let (id, (published, outcomes)) = entry.remove_entry();
+            store.count_unstored(id, published, outcomes);
         }
-        if !self.publishing.unstored.is_empty() {
-            self.chores.soon(Chore::LogCounts);
-        }
+        Progress::Done
     }
 
-    fn unstored(&mut self, id: DestinationId) -> &mut Counts {
-        if self.publishing.unstored.is_empty() {
-            self.chores.within(Chore::LogCounts, INTERVAL);
-        }
-        self.publishing.unstored.entry(id).or_default()
+    /// How many set-aside messages have ever been given up, for their age or for room.
+    pub fn given_up(store: &Store) -> u64 {
+        let stored = store
+            .attribute(Namespace::Broker, GIVEN_UP)
+            .and_then(<[u8]>::first_chunk);
+        stored.map_or(0, |bytes| u64::from_le_bytes(*bytes))
+    }
+
+    pub fn count_given_up(store: &mut Store, messages: u64) {
+        let total = Self::given_up(store).saturating_add(messages);
+        store.set_attribute(Namespace::Broker, GIVEN_UP, Some(&total.to_le_bytes()));
     }
 }

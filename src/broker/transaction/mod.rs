@@ -4,21 +4,24 @@
 //! prepared one is staged in a private lane; once its commit is logged, its messages move from
 //! there in slices, and a crash only interrupts that.
 
-mod moving;
 mod resolve;
 mod staging;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use super::connections::Identity;
-use super::consume::Held;
+pub use resolve::Decision;
+
+use super::consume::{Unacked, extents_of};
+use super::core::Core;
+use super::identity::Identity;
 use super::limits::check_count;
-use super::{Broker, ConnectionId, ConsumerId, Refusal, RefusalKind, TransactionId};
+use super::shares::{Lease, Resource};
+use super::{ConnectionId, ConsumerId, Refusal, RefusalKind, TransactionId};
 use crate::message::Xid;
 use crate::store::catalog::Phase;
-use crate::store::{CursorId, DestinationId, Extent, Tally};
+use crate::store::{CursorId, DestinationId, Extent, Room, Seq, SubscriptionId, Tally};
 
-const MAX_TRANSACTIONS: usize = 100_000;
+const MAX_PER_CONNECTION: usize = 10_000;
 /// For each of an XA id's two parts. XA itself allows 64.
 const MAX_XID_BYTES: usize = 256;
 
@@ -26,6 +29,8 @@ const MAX_XID_BYTES: usize = 256;
 enum Key {
     Local(ConnectionId, u64),
     Xa(Xid),
+    /// A local transaction of an earlier run, whose commit is still moving its messages.
+    Recovered(SubscriptionId),
 }
 
 impl Key {
@@ -44,41 +49,52 @@ struct Transaction {
     /// The connections that wait for the end of its commit.
     waiting: BTreeSet<ConnectionId>,
     owner: Option<String>,
-    /// Encoded messages that are not staged, each with a length before it.
+    /// The encoded messages that are not staged, each with a length before it.
     buffered: Vec<u8>,
-    /// More than placing those will take in the log.
-    buffered_bound: usize,
+    /// What placing those will take in the log.
+    buffered_room: Room,
     staging: Option<CursorId>,
-    /// What it has on its way to each destination that has a limit.
-    promised: BTreeMap<DestinationId, Tally>,
-    /// What it has on its way to all destinations together.
-    promised_in_all: Tally,
-    acks: BTreeMap<ConsumerId, Vec<Held>>,
-    /// In place of `acks`, if it was prepared before the broker started.
+    /// What the further copies of its staged messages will take, beyond the room that those free.
+    room_for_copies: Room,
+    /// The store keeps that much free, because the commit can no longer be refused.
+    has_promise: bool,
+    /// What it has on its way to each destination that has a limit, and to all together.
+    reserved: BTreeMap<DestinationId, Tally>,
+    reserved_in_all: Tally,
+    acks: BTreeMap<ConsumerId, Vec<Unacked>>,
+    /// These take the place of `acks` if it was prepared before the broker started.
     recovered_acks: Vec<(CursorId, Extent)>,
     has_sent: bool,
     may_be_resent: bool,
     /// Why it can only roll back.
-    doom: Option<Refusal>,
+    rollback_only: Option<Refusal>,
+    _lease: Lease,
 }
 
 impl Transaction {
-    fn new(phase: Phase, owner: Option<String>, may_be_resent: bool) -> Self {
+    fn acknowledged(&self) -> impl Iterator<Item = (CursorId, Extent)> {
+        extents_of(self.acks.values().flatten()).chain(self.recovered_acks.iter().copied())
+    }
+
+    fn new(phase: Phase, owner: Option<String>, may_be_resent: bool, lease: Lease) -> Self {
         Self {
             phase,
             connection: None,
             waiting: BTreeSet::new(),
             owner,
             buffered: Vec::new(),
-            buffered_bound: 0,
+            buffered_room: Room::NONE,
             staging: None,
-            promised: BTreeMap::new(),
-            promised_in_all: Tally::default(),
+            room_for_copies: Room::NONE,
+            has_promise: false,
+            reserved: BTreeMap::new(),
+            reserved_in_all: Tally::default(),
             acks: BTreeMap::new(),
             recovered_acks: Vec::new(),
             has_sent: false,
             may_be_resent,
-            doom: None,
+            rollback_only: None,
+            _lease: lease,
         }
     }
 }
@@ -86,13 +102,19 @@ impl Transaction {
 #[derive(Default)]
 pub struct Transactions {
     by_key: BTreeMap<Key, Transaction>,
-    open: BTreeSet<(ConnectionId, Key)>,
+    /// Each connection's open transactions.
+    open: BTreeMap<ConnectionId, BTreeSet<Key>>,
     /// Those whose staged messages are moving, in the order of their commits.
     committing: VecDeque<Key>,
     buffered_bytes: usize,
 }
 
 impl Transactions {
+    pub fn count(&self) -> usize {
+        self.by_key.len()
+    }
+
+    /// Each one's id and owner.
     pub fn prepared(&self) -> impl Iterator<Item = (&Xid, Option<&str>)> {
         self.by_key
             .iter()
@@ -104,22 +126,118 @@ impl Transactions {
             })
     }
 
-    pub fn recovered_acks(&self) -> impl Iterator<Item = (CursorId, Extent)> {
-        self.by_key
-            .values()
-            .flat_map(|transaction| transaction.recovered_acks.iter().copied())
+    /// The subscription that is owed the messages of an XA transaction, once they are in the log.
+    pub fn staging_of(&self, xid: Xid) -> Option<SubscriptionId> {
+        Some(self.by_key.get(&Key::Xa(xid))?.staging?.subscription)
     }
 
+    /// The prepared transaction that has acknowledged this message.
+    pub fn prepared_holder_of(&self, cursor: CursorId, seq: Seq) -> Option<&Xid> {
+        self.by_key.iter().find_map(|(key, transaction)| match key {
+            Key::Xa(xid) if transaction.phase == Phase::Prepared => transaction
+                .acknowledged()
+                .any(|(at, extent)| at == cursor && extent.seqs().contains(&seq))
+                .then_some(xid),
+            _ => None,
+        })
+    }
+
+    /// The messages that are in flight because a transaction has acknowledged them.
+    pub fn acknowledged(&self) -> impl Iterator<Item = (CursorId, Extent)> {
+        self.by_key.values().flat_map(Transaction::acknowledged)
+    }
+
+    pub fn begin(
+        &mut self,
+        core: &mut Core,
+        connection: ConnectionId,
+        identity: &Identity,
+        id: &TransactionId,
+    ) -> Result<(), Refusal> {
+        let key = Key::of(connection, id);
+        if self.by_key.contains_key(&key) {
+            return self.find(identity, &key).map(drop);
+        }
+        if let Key::Xa(xid) = &key
+            && xid.global.len().max(xid.branch.len()) > MAX_XID_BYTES
+        {
+            return Err(RefusalKind::Invalid.because(format!(
+                "each part of an XA id has at most {MAX_XID_BYTES} bytes"
+            )));
+        }
+        let open = self.open.entry(connection).or_default();
+        check_count(
+            open.len(),
+            MAX_PER_CONNECTION,
+            "open transactions on a connection",
+        )?;
+        let lease = core.shares.take(
+            &core.config,
+            identity,
+            Resource::Transactions,
+            self.by_key.len(),
+            1,
+        )?;
+        let transaction = Transaction::new(
+            Phase::Open,
+            identity.user().map(Into::into),
+            identity.resends,
+            lease,
+        );
+        open.insert(key.clone());
+        self.by_key.insert(
+            key,
+            Transaction {
+                connection: Some(connection),
+                ..transaction
+            },
+        );
+        Ok(())
+    }
+
+    /// Where the consumer's acks in this transaction are kept.
     pub fn acks_of(
         &mut self,
         connection: ConnectionId,
         identity: &Identity,
         id: &TransactionId,
-    ) -> Result<&mut BTreeMap<ConsumerId, Vec<Held>>, Refusal> {
+        consumer: ConsumerId,
+    ) -> Result<&mut Vec<Unacked>, Refusal> {
         let transaction = self.find(identity, &Key::of(connection, id))?;
-        (transaction.phase == Phase::Open)
-            .then_some(&mut transaction.acks)
-            .ok_or_else(not_open)
+        if transaction.phase != Phase::Open {
+            return Err(not_open());
+        }
+        Ok(transaction.acks.entry(consumer).or_default())
+    }
+
+    pub fn set_rollback_only(
+        &mut self,
+        connection: ConnectionId,
+        identity: &Identity,
+        id: &TransactionId,
+        cause: &Refusal,
+    ) {
+        if let Ok(transaction) = self.find(identity, &Key::of(connection, id))
+            && transaction.phase == Phase::Open
+        {
+            transaction
+                .rollback_only
+                .get_or_insert_with(|| cause.clone());
+        }
+    }
+
+    /// Rolls back what a connection that has ended had open.
+    pub fn abandon(&mut self, core: &mut Core, connection: ConnectionId) {
+        for key in self.open.remove(&connection).into_iter().flatten() {
+            self.roll_back(core, &key, Some(connection));
+        }
+        for key in &self.committing {
+            self.by_key
+                .get_mut(key)
+                .expect("a committing transaction exists")
+                .waiting
+                .remove(&connection);
+        }
     }
 
     /// Another user's transaction is as good as unknown.
@@ -133,97 +251,39 @@ impl Transactions {
         })
     }
 
-    fn take(&mut self, key: &Key) -> Option<Transaction> {
-        let mut transaction = self.by_key.remove(key)?;
-        self.buffered_bytes -= transaction.buffered.len();
-        if let Some(connection) = transaction.connection.take() {
-            self.open.remove(&(connection, key.clone()));
+    fn get_mut(&mut self, key: &Key) -> &mut Transaction {
+        self.by_key.get_mut(key).expect("the transaction exists")
+    }
+
+    /// From here on the transaction outlives its connection.
+    fn set_phase(&mut self, key: &Key, phase: Phase) {
+        let transaction = self.get_mut(key);
+        transaction.phase = phase;
+        if let Some(open) = transaction
+            .connection
+            .take()
+            .and_then(|connection| self.open.get_mut(&connection))
+        {
+            open.remove(key);
         }
-        Some(transaction)
+    }
+
+    fn remove(&mut self, core: &mut Core, key: &Key) -> Transaction {
+        let transaction = self.by_key.remove(key).expect("the transaction exists");
+        self.buffered_bytes -= transaction.buffered.len();
+        if let Some(open) = transaction
+            .connection
+            .and_then(|connection| self.open.get_mut(&connection))
+        {
+            open.remove(key);
+        }
+        if transaction.has_promise {
+            core.store.release_promise(transaction.room_for_copies);
+        }
+        transaction
     }
 }
 
 fn not_open() -> Refusal {
     RefusalKind::IllegalState.because("the transaction is already prepared or committed")
-}
-
-impl Broker {
-    /// Joins an XA transaction that is already known, as a client does to resume or replay it.
-    pub fn begin(&mut self, connection: ConnectionId, id: &TransactionId) -> Result<(), Refusal> {
-        let identity = &self.connections.logged_in(connection)?.identity;
-        let (transactions, key) = (&mut self.transactions, Key::of(connection, id));
-        if transactions.by_key.contains_key(&key) {
-            return transactions.find(identity, &key).map(drop);
-        }
-        if let Key::Xa(xid) = &key
-            && xid.global.len().max(xid.branch.len()) > MAX_XID_BYTES
-        {
-            return Err(RefusalKind::Invalid.because(format!(
-                "each part of an XA id has at most {MAX_XID_BYTES} bytes"
-            )));
-        }
-        check_count(transactions.by_key.len(), MAX_TRANSACTIONS, "transactions")?;
-        let transaction = Transaction::new(
-            Phase::Open,
-            identity.user().map(Into::into),
-            identity.resends,
-        );
-        transactions.open.insert((connection, key.clone()));
-        transactions.by_key.insert(
-            key,
-            Transaction {
-                connection: Some(connection),
-                ..transaction
-            },
-        );
-        Ok(())
-    }
-
-    /// For a refusal that the client was not waiting to hear: the transaction can only roll back.
-    pub fn fail_transaction(
-        &mut self,
-        connection: ConnectionId,
-        id: &TransactionId,
-        cause: &Refusal,
-    ) {
-        if let Some(client) = self.connections.get(connection)
-            && let Ok(transaction) = self
-                .transactions
-                .find(&client.identity, &Key::of(connection, id))
-            && transaction.phase == Phase::Open
-        {
-            transaction.doom.get_or_insert_with(|| cause.clone());
-        }
-    }
-
-    /// The prepared transactions that this connection may resolve.
-    pub fn recover(&self, connection: ConnectionId) -> Vec<Xid> {
-        let Some(client) = self.connections.get(connection) else {
-            return Vec::new();
-        };
-        let own = self
-            .transactions
-            .prepared()
-            .filter(|(_, owner)| client.identity.may_act_for(*owner));
-        own.map(|(xid, _)| xid.clone()).collect()
-    }
-
-    pub(super) fn abandon_transactions(&mut self, connection: ConnectionId) {
-        let first = (connection, Key::Local(ConnectionId(0), 0));
-        while let Some((_, key)) = self
-            .transactions
-            .open
-            .range(&first..)
-            .next()
-            .filter(|open| open.0 == connection)
-            .cloned()
-        {
-            self.roll_back(&key);
-        }
-        for key in &self.transactions.committing {
-            if let Some(transaction) = self.transactions.by_key.get_mut(key) {
-                transaction.waiting.remove(&connection);
-            }
-        }
-    }
 }

@@ -1,186 +1,236 @@
 //! Prepare, commit and rollback.
 
 use super::staging::buffered_messages;
-use super::{Key, Transaction};
-use crate::broker::connections::Identity;
-use crate::broker::consume::extents_of;
+use super::{Key, Transactions};
+use crate::broker::connections::Notice;
+use crate::broker::consume::{self, extents_of};
+use crate::broker::core::Core;
+use crate::broker::identity::Identity;
 use crate::broker::limits::disk_full;
-use crate::broker::operator::Decision;
-use crate::broker::upkeep::Budget;
-use crate::broker::{Broker, ConnectionId, Progress, Refusal, RefusalKind, TransactionId, Vote};
+use crate::broker::upkeep::{RETRY_WHEN_FULL, Task};
+use crate::broker::{
+    Completion, ConnectionId, OnRollback, Refusal, RefusalKind, TransactionId, Vote, publish,
+    subscriptions,
+};
+use crate::budget::Budget;
 use crate::message::Xid;
 use crate::store::catalog::Phase;
-use crate::store::{Cause, Change, Need};
-use crate::time::Now;
+use crate::store::{Cause, Change, Need, Room, Seq, Store};
+use crate::time::Moment;
 
 /// What a commit moves itself, so that a small prepared transaction needs no further turn.
 const INLINE_EFFORT: usize = 256;
 
-impl Broker {
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Decision {
+    Commit,
+    RollBack,
+}
+
+impl Transactions {
     pub fn prepare(
         &mut self,
+        core: &mut Core,
         connection: ConnectionId,
+        identity: &Identity,
         id: &TransactionId,
-        now: Now,
     ) -> Result<Vote, Refusal> {
-        let (identity, key) = self.name_transaction(connection, id)?;
-        if matches!(key, Key::Local(..)) {
+        let key = Key::of(connection, id);
+        if !matches!(key, Key::Xa(_)) {
             return Err(RefusalKind::IllegalState.because("only an XA transaction can be prepared"));
         }
-        self.check_not_doomed(&identity, &key)?;
-        let transaction = self.transactions.find(&identity, &key)?;
-        if transaction.phase == Phase::Open {
-            if !transaction.has_sent && transaction.acks.values().all(Vec::is_empty) {
-                self.roll_back(&key);
-                return Ok(Vote::ReadOnly);
-            }
-            let acks = extents_of(transaction.acks.values().flatten()).count();
-            let staged = self
-                .spill(&identity, &key, now)
-                .and_then(|_| self.room_to_prepare(acks));
-            staged.map_err(|cause| self.fail_now(&key, &cause))?;
-            if let Some(transaction) = self.transactions.take(&key) {
-                let transaction = Transaction {
-                    phase: Phase::Prepared,
-                    ..transaction
-                };
-                self.log_phase(&key, &transaction, now);
-                self.transactions.by_key.insert(key, transaction);
-            }
+        let transaction = self.find(identity, &key)?;
+        if transaction.phase != Phase::Open {
+            return Ok(Vote::Prepared);
         }
-        self.owe_flush(connection);
+        if transaction.rollback_only.is_none()
+            && !transaction.has_sent
+            && transaction.acks.values().all(Vec::is_empty)
+        {
+            self.roll_back(core, &key, Some(connection));
+            return Ok(Vote::ReadOnly);
+        }
+        // The acks are part of the definition, which is logged twice.
+        let room = Room::for_destination(0)
+            + Room::for_extents(extents_of(transaction.acks.values().flatten()).count()) * 2;
+        let staged = self
+            .check_may_commit(&key)
+            .and_then(|()| self.spill(core, &key));
+        let ready = staged
+            .and_then(|_| self.promise_room(core, &key))
+            .and_then(|()| core.make_room(room, Need::MovingData));
+        ready.map_err(|cause| self.fail(core, &key, connection, &cause))?;
+        self.set_phase(&key, Phase::Prepared);
+        self.by_key[&key].log_phase(core, &key);
         Ok(Vote::Prepared)
     }
 
-    /// One-phase or two-phase. Pending while a large transaction's messages take their places.
     pub fn commit(
         &mut self,
+        core: &mut Core,
         connection: ConnectionId,
+        identity: &Identity,
         id: &TransactionId,
-        now: Now,
-    ) -> Result<Progress, Refusal> {
-        let (identity, key) = self.name_transaction(connection, id)?;
-        self.check_not_doomed(&identity, &key)?;
-        let before = self.store.revision();
-        let progress = self.commit_as(&identity, &key, now)?;
-        if let Some(transaction) = self.transactions.by_key.get_mut(&key) {
-            transaction.waiting.insert(connection);
+    ) -> Result<Completion, Refusal> {
+        let key = Key::of(connection, id);
+        let transaction = self.find(identity, &key)?;
+        if transaction.phase == Phase::Open {
+            // A virtual topic may have more queues now than when the messages were sent.
+            let room: Room = buffered_messages(&transaction.buffered)
+                .map(|it| publish::room_for_staged(core, &it))
+                .sum();
+            let ready = self
+                .check_may_commit(&key)
+                .and_then(|()| self.promise_room(core, &key));
+            let ready = ready.and_then(|()| {
+                if room == Room::NONE {
+                    Ok(())
+                } else {
+                    core.make_room(room, Need::NewData)
+                }
+            });
+            ready.map_err(|cause| self.fail(core, &key, connection, &cause))?;
         }
-        // A replayed commit rests on the first one, which may not be flushed yet.
-        if self.store.revision() != before || identity.resends {
-            self.owe_flush(connection);
+        let completion = self.apply_commit(core, &key);
+        if completion == Completion::Pending {
+            self.get_mut(&key).waiting.insert(connection);
         }
-        Ok(progress)
+        Ok(completion)
     }
 
-    /// Also serves XA's forget.
     pub fn rollback(
         &mut self,
+        core: &mut Core,
         connection: ConnectionId,
+        identity: &Identity,
         id: &TransactionId,
     ) -> Result<(), Refusal> {
-        let (identity, key) = self.name_transaction(connection, id)?;
-        let phase = self.transactions.find(&identity, &key)?.phase;
-        if phase == Phase::Committed {
+        let key = Key::of(connection, id);
+        if self.find(identity, &key)?.phase == Phase::Committed {
             return Err(RefusalKind::IllegalState.because("the transaction is already committed"));
         }
-        self.roll_back(&key);
-        if phase == Phase::Prepared {
-            self.owe_flush(connection);
+        self.roll_back(core, &key, Some(connection));
+        Ok(())
+    }
+
+    /// An operator's decision on a prepared transaction, whoever owns it.
+    pub fn resolve_prepared(&mut self, core: &mut Core, xid: Xid, decision: Decision) {
+        let key = Key::Xa(xid);
+        assert_eq!(self.by_key[&key].phase, Phase::Prepared);
+        match decision {
+            Decision::Commit => drop(self.apply_commit(core, &key)),
+            Decision::RollBack => self.roll_back(core, &key, None),
+        }
+    }
+
+    /// Moves the messages of the committed transactions. Returns when there is more to do.
+    pub fn finish_commits(&mut self, core: &mut Core, budget: &mut Budget) -> Moment {
+        while let Some(key) = self.committing.pop_front() {
+            if let Some(later) = self.move_staged(core, &key, budget) {
+                // It goes to the back, so that a huge one does not hold up the rest.
+                self.committing.push_back(key);
+                return later;
+            }
+        }
+        Moment::NEVER
+    }
+
+    /// `by` is the connection that knows of the rollback. A client delivers the messages again by
+    /// itself only if it is that one, or shares an open XA transaction with it.
+    pub(super) fn roll_back(&mut self, core: &mut Core, key: &Key, by: Option<ConnectionId>) {
+        let transaction = self.remove(core, key);
+        // The decision comes first: without it, a restart needs the acknowledged messages in flight.
+        if let Some(staging) = transaction.staging {
+            subscriptions::remove(core, staging.subscription);
+        }
+        let is_known_to_all = transaction.phase == Phase::Open
+            && by.is_some_and(|by| core.connections.get(by).is_some());
+        for (id, mut released) in transaction.acks {
+            let consumer = core
+                .consumers
+                .get(id)
+                .filter(|it| it.spec().on_rollback == OnRollback::Keep);
+            if consumer.is_some_and(|it| is_known_to_all || Some(it.connection()) == by) {
+                core.consumers.hold_again(id, released);
+            } else {
+                released
+                    .iter_mut()
+                    .for_each(|delivery| delivery.is_received = true);
+                consume::give_back(core, &released);
+            }
+        }
+        consume::return_extents(core, transaction.recovered_acks.into_iter(), true);
+    }
+
+    fn apply_commit(&mut self, core: &mut Core, key: &Key) -> Completion {
+        if self.by_key[key].phase == Phase::Committed {
+            return Completion::Pending;
+        }
+        self.set_phase(key, Phase::Committed);
+        let transaction = self.get_mut(key);
+        let buffered = std::mem::take(&mut transaction.buffered);
+        Store::atomically(core, |core| {
+            transaction.log_phase(core, key);
+            for staged in buffered_messages(&buffered) {
+                publish::place_staged(core, &staged, transaction.may_be_resent);
+            }
+            for released in std::mem::take(&mut transaction.acks).into_values() {
+                consume::settle(core, &released, Cause::Consumed);
+            }
+            for (cursor, extent) in transaction.recovered_acks.drain(..) {
+                core.store
+                    .move_cursor(cursor, Change::Settled(Cause::Consumed), extent);
+            }
+        });
+        self.buffered_bytes -= buffered.len();
+        let Some(later) = self.move_staged(core, key, &mut Budget::of(INLINE_EFFORT)) else {
+            return Completion::Done;
+        };
+        self.committing.push_back(key.clone());
+        core.agenda.by(Task::FinishCommits, later);
+        Completion::Pending
+    }
+
+    /// Ends the committed transaction, or returns when to go on moving its messages.
+    fn move_staged(&mut self, core: &mut Core, key: &Key, budget: &mut Budget) -> Option<Moment> {
+        let transaction = &self.by_key[key];
+        if let Some(staging) = transaction.staging {
+            while let Some(message) = core.store.next_owed(staging, Seq(0)) {
+                if budget.is_spent() {
+                    return Some(Moment::ORIGIN);
+                }
+                match publish::move_staged(core, staging, &message, transaction.may_be_resent) {
+                    Ok(room) => budget.spend_on_bytes(2 * room.bytes()),
+                    Err(_) => return Some(core.now.mono.after(RETRY_WHEN_FULL)),
+                }
+            }
+            subscriptions::remove(core, staging.subscription);
+        }
+        for connection in self.remove(core, key).waiting {
+            core.connections
+                .notify(connection, Notice::Finished(Ok(())));
+        }
+        None
+    }
+
+    fn check_may_commit(&mut self, key: &Key) -> Result<(), Refusal> {
+        self.get_mut(key).rollback_only.take().map_or(Ok(()), Err)
+    }
+
+    /// A staged message frees its room as it moves, but its further copies need room of their own.
+    fn promise_room(&mut self, core: &mut Core, key: &Key) -> Result<(), Refusal> {
+        let transaction = self.get_mut(key);
+        if transaction.staging.is_some() {
+            core.store
+                .promise(transaction.room_for_copies)
+                .map_err(|_| disk_full())?;
+            transaction.has_promise = true;
         }
         Ok(())
     }
 
-    /// An operator's decision, whoever owns the transaction. `None` if it is not prepared.
-    pub(in crate::broker) fn resolve_prepared(
-        &mut self,
-        xid: Xid,
-        decision: Decision,
-        now: Now,
-    ) -> Option<Result<(), Refusal>> {
-        let key = Key::Xa(xid);
-        self.transactions
-            .by_key
-            .get(&key)
-            .filter(|found| found.phase == Phase::Prepared)?;
-        if decision == Decision::Commit {
-            return Some(self.commit_as(&Identity::default(), &key, now).map(drop));
-        }
-        self.roll_back(&key);
-        Some(Ok(()))
-    }
-
-    pub(super) fn roll_back(&mut self, key: &Key) {
-        let Some(transaction) = self.transactions.take(key) else {
-            return;
-        };
-        // The decision comes first: without it, a restart needs the acknowledged messages in flight.
-        if let Some(staging) = transaction.staging {
-            self.remove_subscription(staging.subscription);
-        }
-        for (consumer, released) in transaction.acks {
-            self.hold_again(consumer, released);
-        }
-        self.return_extents(transaction.recovered_acks.into_iter(), true);
-    }
-
-    fn commit_as(&mut self, identity: &Identity, key: &Key, now: Now) -> Result<Progress, Refusal> {
-        let transaction = self.transactions.find(identity, key)?;
-        if transaction.phase == Phase::Committed {
-            return Ok(Progress::Pending);
-        }
-        let bound = self.bound_of_buffered(key);
-        if bound > 0 && !self.store.make_room(bound, Need::NewData) {
-            return Err(self.fail_now(key, &disk_full()));
-        }
-        let Some(mut transaction) = self.transactions.take(key) else {
-            return Ok(Progress::Done);
-        };
-        transaction.phase = Phase::Committed;
-        self.store.begin_group();
-        self.log_phase(key, &transaction, now);
-        for kept in buffered_messages(&std::mem::take(&mut transaction.buffered)) {
-            self.place_kept(&kept, transaction.may_be_resent, now);
-        }
-        for released in std::mem::take(&mut transaction.acks).into_values() {
-            self.settle(&released, Cause::Consumed);
-        }
-        for (cursor, extent) in transaction.recovered_acks.drain(..) {
-            self.store
-                .move_cursor(cursor, Change::Settled(Cause::Consumed), extent);
-        }
-        self.store.end_group();
-        if transaction.staging.is_none() {
-            return Ok(Progress::Done);
-        }
-        self.transactions.by_key.insert(key.clone(), transaction);
-        if self.move_staged(key, &mut Budget::of(INLINE_EFFORT), now) {
-            return Ok(Progress::Done);
-        }
-        self.transactions.committing.push_back(key.clone());
-        Ok(Progress::Pending)
-    }
-
-    fn name_transaction(
-        &self,
-        connection: ConnectionId,
-        id: &TransactionId,
-    ) -> Result<(Identity, Key), Refusal> {
-        Ok((
-            self.connections.logged_in(connection)?.identity.clone(),
-            Key::of(connection, id),
-        ))
-    }
-
-    fn check_not_doomed(&mut self, identity: &Identity, key: &Key) -> Result<(), Refusal> {
-        match self.transactions.find(identity, key)?.doom.take() {
-            Some(cause) => Err(self.fail_now(key, &cause)),
-            None => Ok(()),
-        }
-    }
-
-    fn fail_now(&mut self, key: &Key, cause: &Refusal) -> Refusal {
-        self.roll_back(key);
+    fn fail(&mut self, core: &mut Core, key: &Key, by: ConnectionId, cause: &Refusal) -> Refusal {
+        self.roll_back(core, key, Some(by));
         RefusalKind::RolledBack.because(format!("the transaction was rolled back: {cause}"))
     }
 }

@@ -1,113 +1,128 @@
 //! Removes durables that have been offline for longer than their topic allows.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{Budget, Chore, Chores};
-use crate::broker::Broker;
+use crate::broker::core::Core;
+use crate::broker::subscriptions;
+use crate::budget::Budget;
 use crate::message::Address;
 use crate::store::SubscriptionId;
-use crate::time::{Moment, Now};
+use crate::time::Moment;
 
 /// Nobody could connect while the broker was down, so after a start all get this long to return.
 const GRACE_AFTER_START: Duration = Duration::from_secs(3600);
-const PAUSE_BETWEEN_PASSES: Duration = Duration::from_secs(1);
+const PAUSE_BETWEEN_REVIEWS: Duration = Duration::from_secs(1);
 
-/// A look at every durable.
 #[derive(Default)]
-pub struct Pass {
+pub struct Abandonment {
     broker_started: Moment,
-    /// Where it goes on.
-    from: SubscriptionId,
-    /// When the next pass will find something.
-    next_due: Moment,
-    last_slice: Moment,
+    /// When each offline durable is next looked at. It may have come back or be gone by then.
+    deadlines: BTreeSet<(Moment, SubscriptionId)>,
+    deadline_of: BTreeMap<SubscriptionId, Moment>,
+    /// Where the look at every durable goes on, which a change of rules or of the clock calls for.
+    review_from: Option<SubscriptionId>,
+    wants_review: bool,
+    next_review: Moment,
 }
 
-impl Pass {
+impl Abandonment {
     pub fn new(broker_started: Moment) -> Self {
         Self {
             broker_started,
             ..Self::default()
         }
     }
-}
 
-impl Chores {
-    pub fn expect_abandonment(&mut self, due: Moment) {
-        let pass = &mut self.abandonment;
-        pass.next_due = pass.next_due.min(due);
-        let rested = pass.last_slice.after(PAUSE_BETWEEN_PASSES);
-        self.by(Chore::RemoveAbandoned, due.max(rested));
-    }
-}
-
-impl Broker {
-    pub(in crate::broker) fn watch_for_abandonment(&mut self, id: SubscriptionId, now: Now) {
-        if let Some(deadline) = self.abandoned_at(id, now) {
-            self.chores.expect_abandonment(deadline);
-        }
+    pub fn review_all(&mut self) {
+        self.wants_review = true;
     }
 
-    pub(super) fn remove_abandoned(&mut self, budget: &mut Budget, now: Now) {
-        let pass = &mut self.chores.abandonment;
-        let mut from = std::mem::take(&mut pass.from);
-        if from == SubscriptionId(0) {
-            pass.next_due = Moment::NEVER;
+    /// Returns when there is more to do.
+    pub fn step(&mut self, core: &mut Core, budget: &mut Budget) -> Moment {
+        self.wants_review |= core.agenda.take_new_offline_rule();
+        if self.wants_review && self.review_from.is_none() && core.now.mono >= self.next_review {
+            self.wants_review = false;
+            self.review_from = Some(SubscriptionId(0));
+            self.next_review = core.now.mono.after(PAUSE_BETWEEN_REVIEWS);
         }
-        pass.last_slice = now.mono;
-        while let Some(id) = self.store.state().subscriptions.key_from(from) {
-            if budget.is_spent() {
-                self.chores.abandonment.from = id;
-                return self.chores.soon(Chore::RemoveAbandoned);
-            }
-            budget.spend(1);
-            from = SubscriptionId(id.0 + 1);
-            match (self.abandoned_at(id, now), self.durable(id)) {
-                (Some(deadline), Some(durable)) if deadline <= now.mono => {
-                    let pending = self.store.state().pending(id).messages;
-                    log::warn!(
-                        "removed durable subscription {}, offline for too long, with {pending} pending messages",
-                        durable.identity
-                    );
-                    budget.spend(16);
-                    self.remove_subscription(id);
-                }
-                _ => self.watch_for_abandonment(id, now),
+        while !budget.is_spent() {
+            let Some(id) = self.next_to_look_at(core) else {
+                let review = if self.wants_review {
+                    self.next_review
+                } else {
+                    Moment::NEVER
+                };
+                return self
+                    .deadlines
+                    .first()
+                    .map_or(review, |(deadline, _)| review.min(*deadline));
+            };
+            budget.spend(2);
+            self.look_at(core, id, budget);
+        }
+        Moment::ORIGIN
+    }
+
+    fn next_to_look_at(&mut self, core: &mut Core) -> Option<SubscriptionId> {
+        if let Some(from) = self.review_from {
+            let next = core.store.subscriptions_from(from).next().map(|(id, _)| id);
+            self.review_from = next.map(SubscriptionId::next);
+            if next.is_some() {
+                return next;
             }
         }
-        self.chores
-            .expect_abandonment(self.chores.abandonment.next_due);
+        let overdue = self
+            .deadlines
+            .first()
+            .filter(|(deadline, _)| *deadline <= core.now.mono);
+        overdue
+            .map(|(_, id)| *id)
+            .or_else(|| core.agenda.next_offline())
+    }
+
+    fn look_at(&mut self, core: &mut Core, id: SubscriptionId, budget: &mut Budget) {
+        if let Some(earlier) = self.deadline_of.remove(&id) {
+            self.deadlines.remove(&(earlier, id));
+        }
+        let Some(deadline) = self.abandoned_at(core, id) else {
+            return;
+        };
+        if deadline > core.now.mono {
+            self.deadlines.insert((deadline, id));
+            self.deadline_of.insert(id, deadline);
+            return;
+        }
+        let name = &subscriptions::durable(&core.store, id)
+            .expect("it has a deadline")
+            .identity;
+        let pending = core.store.pending(id).messages;
+        log::warn!(
+            "removed durable subscription {name}, offline for too long, with {pending} pending messages"
+        );
+        budget.spend(16);
+        subscriptions::remove(core, id);
     }
 
     /// A durable on several topics goes by the longest time that they allow, if they all set one.
-    fn abandoned_at(&self, id: SubscriptionId, now: Now) -> Option<Moment> {
-        let since = self
-            .store
-            .state()
-            .subscriptions
-            .get(&id)?
-            .notes
-            .offline_since?;
-        let allowances = Address::topic(self.durable(id)?.topic.as_str())
-            .parts()
-            .map(|part| {
-                let existing = self
-                    .destinations
-                    .find(part)
-                    .and_then(|id| self.destinations.get(id));
-                existing
-                    .map_or_else(
-                        || self.config.destination_policy(part, &[]),
-                        |topic| topic.policy,
-                    )
+    fn abandoned_at(&self, core: &Core, id: SubscriptionId) -> Option<Moment> {
+        let since = core.store.status(id).offline_since?;
+        let topics =
+            Address::topic(subscriptions::durable(&core.store, id)?.topic.as_str()).parts();
+        let allowances = topics.map(|part| match core.destinations.find(part) {
+            Some(topic) => core.destinations[topic].policy().remove_offline_after,
+            None => {
+                core.config
+                    .destination_policy(part, &[])
                     .remove_offline_after
-            });
+            }
+        });
         let allowance = allowances.reduce(|longest, next| Some(longest?.max(next?)))??;
-        let started = self.chores.abandonment.broker_started;
+        let end_of_grace = self.broker_started.after(allowance.min(GRACE_AFTER_START));
         Some(
-            self.clock
-                .deadline(since, allowance, now)
-                .max(started.after(allowance.min(GRACE_AFTER_START))),
+            core.clock
+                .deadline(since, allowance, core.now)
+                .max(end_of_grace),
         )
     }
 }

@@ -1,148 +1,174 @@
 //! What becomes of a message that has expired, wherever it is found.
 
-use super::Budget;
-use crate::broker::consume::{Held, Item, Loose};
-use crate::broker::dead_letters::Failure;
-use crate::broker::{Broker, Refusal};
+use crate::broker::Refusal;
+use crate::broker::consume::{self, InMemoryMessage, Item, Unacked};
+use crate::broker::core::Core;
+use crate::broker::dead_letters::{self, Failure};
+use crate::broker::destinations::Destination;
+use crate::budget::{Budget, Progress};
 use crate::config::OnExpiry;
 use crate::message::Message;
-use crate::store::{Cause, Change, CursorId, DestinationId, LaneId, Seq, Stored, SubscriptionId};
-use crate::time::Now;
+use crate::store::catalog::Subscription;
+use crate::store::{Cause, CursorId, DestinationId, Located, SubscriptionId};
+use std::time::Duration;
 
 const CAUSE: &str = "the message expired";
+/// Two clocks may differ by this much without either being wrong.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(1);
 
-/// A visit to each subscription of an expired message.
+/// How far the visit to each subscription of an expired message has got.
 #[derive(Default)]
-pub struct Mourning {
+pub struct ExpiryProgress {
     next: SubscriptionId,
     /// A dead letter may still be owed, so the message cannot be removed yet.
     pub stays: bool,
 }
 
-impl Broker {
-    /// Does what the destination's policy asks for. Returns false if the budget ran out first.
-    pub(super) fn mourn(
-        &mut self,
-        stored: &Stored,
-        mourning: &mut Mourning,
-        budget: &mut Budget,
-        now: Now,
-    ) -> bool {
-        let (lane, seq) = (stored.lane, stored.entry.seq);
-        let policy = self.on_expiry(lane.destination());
-        while policy != OnExpiry::Discard
-            && let Some(subscription) = self.next_subscriber(lane.destination(), &mut mourning.next)
-        {
-            budget.spend(1);
-            let id = CursorId { lane, subscription };
-            match self.store.state().cursor(id) {
-                Some((cursor, row)) if !cursor.is_subscriber || !cursor.is_owed(row, seq) => {}
-                Some(_) if policy == OnExpiry::Log => {
-                    budget.spend_on(stored);
-                    self.log_stored(lane, seq);
-                    break;
-                }
-                // Whoever holds it may yet give it back.
-                Some((cursor, _)) if cursor.out.contains(seq) => mourning.stays = true,
-                Some(_) => {
-                    budget.spend_on_bytes(4 * stored.entry.size as usize);
-                    if self
-                        .bury_stored(id, stored, CAUSE, Cause::Expired, now)
-                        .is_err()
-                    {
-                        mourning.stays = true;
-                        break;
-                    }
-                }
-                None => {}
-            }
-            if budget.is_spent() {
-                return false;
-            }
-        }
-        true
+/// Does what the destination's policy asks for, before the message is removed for all.
+pub fn apply_expiry_policy(
+    core: &mut Core,
+    message: &Located,
+    progress: &mut ExpiryProgress,
+    budget: &mut Budget,
+) -> Progress {
+    let (lane, seq) = (message.lane(), message.seq());
+    let policy = on_expiry(core, lane.destination());
+    if policy == OnExpiry::Discard {
+        return Progress::Done;
     }
-
-    /// For a message that dispatch finds expired.
-    pub(in crate::broker) fn expire_for(&mut self, cursor: CursorId, stored: &Stored, now: Now) {
-        self.notice_loss(cursor.subscription);
-        match self.on_expiry(cursor.lane.destination()) {
-            OnExpiry::Discard => {}
-            OnExpiry::Log => self.log_stored(stored.lane, stored.entry.seq),
-            OnExpiry::DeadLetter => {
-                let _left_to_the_next_pass =
-                    self.bury_stored(cursor, stored, CAUSE, Cause::Expired, now);
-                return;
-            }
+    loop {
+        if budget.is_spent() {
+            return Progress::More;
         }
-        self.store.move_cursor(
-            cursor,
-            Change::Settled(Cause::Expired),
-            stored.entry.extent(),
-        );
-    }
-
-    /// For a delivery that its client found expired.
-    pub(in crate::broker) fn expire_held(&mut self, held: &Held, now: Now) -> Result<(), Refusal> {
-        let destination = match &held.item {
-            Item::Stored { cursor, .. } => {
-                self.notice_loss(cursor.subscription);
-                cursor.lane.destination()
-            }
-            Item::Loose(loose) => loose.destination,
-            Item::Browsed => return Ok(()),
+        budget.spend(1);
+        let Some(cursor) = core.store.cursors_in(lane, progress.next).next() else {
+            break;
         };
-        match (self.on_expiry(destination), &held.item) {
-            (OnExpiry::DeadLetter, _) => return self.bury_held(held, CAUSE, Cause::Expired, now),
-            (OnExpiry::Log, Item::Stored { cursor, seq, .. }) => self.log_stored(cursor.lane, *seq),
-            (OnExpiry::Log, Item::Loose(loose)) => self.log_expiry(destination, loose.message()),
-            _ => {}
+        let id = cursor.id;
+        progress.next = id.subscription.next();
+        let is_set_aside = matches!(
+            core.store.subscription(id.subscription),
+            Some(Subscription::SetAside(_))
+        );
+        if !cursor.is_subscriber() || !cursor.is_owed(seq) || is_set_aside {
+            continue;
         }
-        self.settle(std::slice::from_ref(held), Cause::Expired);
-        Ok(())
-    }
-
-    /// For a message that expired on the heap, waiting for a plain subscriber.
-    pub(in crate::broker) fn expire_loose(&mut self, loose: &Loose, now: Now) {
-        let destination = loose.destination;
-        self.count_unstored_outcome(destination, Cause::Expired);
-        match self.on_expiry(destination) {
-            OnExpiry::Discard => {}
-            OnExpiry::Log => self.log_expiry(destination, loose.message()),
-            OnExpiry::DeadLetter => {
-                let failure = Failure {
-                    destination,
-                    subscription: None,
-                    cause: CAUSE,
-                };
-                let _counted_either_way = self.bury(loose.encoded(), failure, now, |_, _| {});
-            }
+        if policy == OnExpiry::Log {
+            log_stored(core, message);
+            break;
+        }
+        if cursor.is_in_flight(seq) {
+            // Whoever holds it may yet give it back.
+            progress.stays = true;
+            continue;
+        }
+        budget.spend_on_bytes(4 * message.size() as usize);
+        if dead_letters::dead_letter_waiting(core, id, message, CAUSE, Cause::Expired).is_err() {
+            progress.stays = true;
+            break;
         }
     }
+    Progress::Done
+}
 
-    fn on_expiry(&self, id: DestinationId) -> OnExpiry {
-        match self
-            .destinations
-            .get(id)
-            .map(|destination| destination.policy.on_expiry)
+/// For a message that dispatch finds expired.
+pub fn expire_for(core: &mut Core, cursor: CursorId, message: &Located) {
+    core.consumers.notice_loss(cursor.subscription);
+    match on_expiry(core, cursor.lane.destination()) {
+        OnExpiry::Discard => {}
+        OnExpiry::Log => log_stored(core, message),
+        OnExpiry::DeadLetter => {
+            let _left_to_the_next_pass =
+                dead_letters::dead_letter_waiting(core, cursor, message, CAUSE, Cause::Expired);
+            return;
+        }
+    }
+    core.store.settle(cursor, message, Cause::Expired);
+}
+
+/// For a delivery that its client found expired. A client whose clock runs ahead proves nothing, so
+/// a message that has not expired here becomes a dead letter.
+pub fn expire_delivered(core: &mut Core, delivery: &Unacked) -> Result<(), Refusal> {
+    let (destination, located) = match &delivery.item {
+        Item::Stored { cursor, seq, .. } => {
+            core.consumers.notice_loss(cursor.subscription);
+            (
+                cursor.lane.destination(),
+                core.store.locate(cursor.lane, *seq),
+            )
+        }
+        Item::InMemory(message) => (message.destination, None),
+        Item::Browsed => return Ok(()),
+    };
+    let is_dead_letter = core
+        .destinations
+        .get(destination)
+        .is_some_and(dead_letters::is_dead_letter_queue);
+    if located.is_some_and(|it| it.due() > core.now.wall.after(CLOCK_TOLERANCE)) && !is_dead_letter
+    {
+        let cause = "the consumer found it expired, but by the broker's clock it is not";
+        return dead_letters::dead_letter_delivered(core, delivery, cause, Cause::DeadLettered);
+    }
+    match (on_expiry(core, destination), &delivery.item, located) {
+        (OnExpiry::DeadLetter, ..) => {
+            return dead_letters::dead_letter_delivered(core, delivery, CAUSE, Cause::Expired);
+        }
+        (OnExpiry::Log, _, Some(located)) => log_stored(core, &located),
+        (OnExpiry::Log, Item::InMemory(shared), _) => {
+            log_expiry(core.destinations.get(destination), &shared.message())
+        }
+        _ => {}
+    }
+    consume::settle(core, std::slice::from_ref(delivery), Cause::Expired);
+    Ok(())
+}
+
+/// For a message that expired on the heap, waiting for a non-durable subscriber.
+pub fn expire_in_memory(core: &mut Core, shared: &InMemoryMessage) {
+    let destination = shared.destination;
+    core.unstored.count_outcome(destination, Cause::Expired);
+    match on_expiry(core, destination) {
+        OnExpiry::Discard => {}
+        OnExpiry::Log => log_expiry(core.destinations.get(destination), &shared.message()),
+        OnExpiry::DeadLetter => {
+            let failure = Failure {
+                destination: Some(destination),
+                subscription: None,
+                cause: CAUSE,
+            };
+            let _counted_either_way =
+                dead_letters::dead_letter(core, &shared.message(), failure, |_| {});
+        }
+    }
+}
+
+fn on_expiry(core: &Core, id: DestinationId) -> OnExpiry {
+    match core.destinations.home(id) {
+        Some(home)
+            if home.policy().on_expiry == OnExpiry::DeadLetter
+                && dead_letters::is_dead_letter_queue(home) =>
         {
-            Some(OnExpiry::DeadLetter) if self.is_dead_letter_queue(id) => OnExpiry::Discard,
-            policy => policy.unwrap_or_default(),
+            OnExpiry::Discard
         }
+        home => home.map(|home| home.policy().on_expiry).unwrap_or_default(),
     }
+}
 
-    fn log_stored(&mut self, lane: LaneId, seq: Seq) {
-        let stored = self.store.fetch(lane, seq);
-        self.log_expiry(
-            lane.destination(),
-            stored.and_then(|stored| self.store.message(&stored)),
+fn log_stored(core: &mut Core, located: &Located) {
+    if let Some(loaded) = core.store.read(located) {
+        log_expiry(
+            core.destinations.home(located.lane().destination()),
+            &loaded.message,
         );
     }
+}
 
-    fn log_expiry(&self, id: DestinationId, message: Option<Message<'_>>) {
-        if let (Some(message), Some(destination)) = (message, self.destinations.get(id)) {
-            let (id, address) = (message.id.to_string(), destination.address.to_string());
-            log::info!("message {id:?} expired in {address:?}");
-        }
+fn log_expiry(home: Option<&Destination>, message: &Message<'_>) {
+    if let Some(home) = home {
+        log::info!(
+            "message {:?} expired in {:?}",
+            message.id.to_string(),
+            home.address().to_string()
+        );
     }
 }

@@ -1,192 +1,125 @@
-//! Expiry. A pass over the indexes finds what is due wherever it lies, and removes it from its lane
-//! once for all subscriptions. Dispatch catches what falls due between passes.
+//! Expiry. A pass finds what is due wherever it lies, and removes it from its lane once for all
+//! subscriptions. Dispatch catches what falls due between passes.
 
 use std::time::Duration;
 
-use super::expired::Mourning;
-use super::{Budget, Chore};
-use crate::broker::Broker;
-use crate::message::Timestamp;
-use crate::store::{Cause, CursorId, LaneId, RunId, Seq};
-use crate::time::{Moment, Now};
+use super::expired::{ExpiryProgress, apply_expiry_policy};
+use crate::broker::core::Core;
+use crate::broker::subscriptions::catch_up;
+use crate::budget::{Budget, Progress};
+use crate::store::{Cause, Due, DueScan, Extent, LaneId, Located, Seq, SubscriptionId};
+use crate::time::Moment;
 
 const PAUSE_BETWEEN_PASSES: Duration = Duration::from_millis(500);
 
-/// How far a pass has come within a run.
-struct Place {
-    seq: Seq,
-    /// How far it has come with that message.
-    mourning: Mourning,
-    /// The earliest due time of the messages that stay.
-    earliest: Timestamp,
-    /// Every filter has seen the messages below. The others stay, so that each count is exact.
-    scanned: Seq,
-}
-
-pub struct Pass {
-    /// The run to go on with, or the place after which to look for one. `None` between passes.
-    run: Option<RunId>,
-    within: Option<Place>,
-    /// When the next pass will find something.
-    next_due: Timestamp,
+#[derive(Default)]
+pub struct Expiry {
+    scan: DueScan,
+    is_under_way: bool,
     /// The earliest that the next pass may start.
     rested_at: Moment,
+    /// The message at which the last step stopped, and how far it had got with it.
+    paused: Option<(LaneId, Seq, ExpiryProgress)>,
+    /// In this lane, the filters before this subscription's have seen all below this seq.
+    filtered: Option<(LaneId, Seq, Option<SubscriptionId>)>,
+    /// The expired messages of one lane, which are about to be removed together.
+    batch: (LaneId, Vec<Extent>),
 }
 
-impl Default for Pass {
-    fn default() -> Self {
-        Self {
-            run: None,
-            within: None,
-            next_due: Timestamp::NEVER,
-            rested_at: Moment::ORIGIN,
+impl Expiry {
+    pub fn next_pass(&self, core: &Core) -> Moment {
+        core.now
+            .moment_of(core.store.earliest_due())
+            .max(self.rested_at)
+    }
+
+    /// Returns when there is more to do, apart from the next pass.
+    pub fn step(&mut self, core: &mut Core, budget: &mut Budget) -> Moment {
+        if !std::mem::replace(&mut self.is_under_way, true) {
+            self.scan.start(&core.store, core.now.wall);
+            self.filtered = None;
         }
-    }
-}
-
-impl Pass {
-    /// Takes note of a message that is due then.
-    pub fn expect(&mut self, due: Timestamp) {
-        self.next_due = self.next_due.min(due);
-    }
-
-    /// When the next pass should start.
-    pub fn next_start(&self, now: Now) -> Moment {
-        now.moment_of(self.next_due).max(self.rested_at)
-    }
-}
-
-impl Broker {
-    pub(super) fn expire(&mut self, budget: &mut Budget, now: Now) {
-        let pass = &mut self.chores.expiry;
-        let mut from = pass.run.take().unwrap_or_else(|| {
-            pass.next_due = Timestamp::NEVER;
-            RunId {
-                lane: LaneId::CATALOG,
-                first: Seq(0),
-            }
-        });
-        // Compaction may have joined the run at which the pass stopped to one that it has left behind.
-        if let Some((_, joined)) = self
-            .store
-            .state()
-            .placement
-            .run_of(from.lane, from.first)
-            .filter(|(id, _)| *id != from)
-        {
-            pass.expect(joined.earliest_due);
+        let progress = self.advance(core, budget);
+        self.remove_batch(core, budget);
+        if progress == Progress::More {
+            return Moment::ORIGIN;
         }
-        while let Some(id) = self.store.state().placement.runs.key_from(from)
-            && let Some(run) = self.store.state().placement.runs.get(&id).copied()
-        {
-            let within = self.chores.expiry.within.take().filter(|_| id == from);
-            budget.spend(1);
-            let is_published = self.destinations.get(id.lane.destination()).is_some();
-            if is_published && run.earliest_due <= now.wall {
-                let place = within.unwrap_or_else(|| Place {
-                    seq: id.first,
-                    mourning: Mourning::default(),
-                    earliest: Timestamp::NEVER,
-                    scanned: self.scanned_by_all(id.lane, budget),
-                });
-                self.chores.expiry.within = self.expire_run(id, place, run.end, budget, now);
-            } else if is_published {
-                self.chores.expiry.expect(run.earliest_due);
-            }
-            from = if self.chores.expiry.within.is_some() {
-                id
-            } else {
-                RunId {
-                    first: run.end,
-                    ..id
-                }
+        self.is_under_way = false;
+        self.rested_at = core.now.mono.after(PAUSE_BETWEEN_PASSES);
+        Moment::NEVER
+    }
+
+    fn advance(&mut self, core: &mut Core, budget: &mut Budget) -> Progress {
+        loop {
+            let resumed = self
+                .paused
+                .take()
+                .and_then(|(lane, seq, progress)| Some((core.store.locate(lane, seq)?, progress)));
+            let is_published = |lane: LaneId| core.destinations.is_published(lane.destination());
+            let (message, mut progress) = match resumed {
+                Some(resumed) => resumed,
+                None => match self
+                    .scan
+                    .next(&mut core.store, is_published, core.now.wall, budget)
+                {
+                    Due::Message(message) => (message, ExpiryProgress::default()),
+                    Due::Paused => return Progress::More,
+                    Due::End => return Progress::Done,
+                },
             };
-            if budget.is_spent() {
-                self.chores.expiry.run = Some(from);
-                return self.chores.soon(Chore::Expire);
+            if !self.await_filters(core, &message, budget).is_done()
+                || !apply_expiry_policy(core, &message, &mut progress, budget).is_done()
+            {
+                self.paused = Some((message.lane(), message.seq(), progress));
+                return Progress::More;
             }
+            if progress.stays {
+                self.scan.retry(&message);
+                continue;
+            }
+            if self.batch.0 != message.lane() {
+                self.remove_batch(core, budget);
+            }
+            self.batch.0 = message.lane();
+            self.batch.1.push(message.extent());
         }
-        let pass = &mut self.chores.expiry;
-        pass.within = None;
-        pass.rested_at = now.mono.after(PAUSE_BETWEEN_PASSES);
-        let next = pass.next_start(now);
-        self.chores.by(Chore::Expire, next);
     }
 
-    /// Returns where to go on, if the budget ran out within the run.
-    fn expire_run(
+    /// Every filter sees a message before it expires, so that each subscription counts only its own.
+    fn await_filters(
         &mut self,
-        id: RunId,
-        mut place: Place,
-        end: Seq,
+        core: &mut Core,
+        message: &Located,
         budget: &mut Budget,
-        now: Now,
-    ) -> Option<Place> {
-        let lane = id.lane;
-        let filtered = self
-            .destinations
-            .get(lane.destination())
-            .map_or(0, |topic| topic.filtered.len());
-        let (mut expired, mut looks) = (Vec::new(), 0_usize);
-        let is_complete = loop {
-            let seq = self
-                .store
-                .state()
-                .lanes
-                .get(&lane)?
-                .gone
-                .next_absent(place.seq);
-            if seq >= end || budget.is_spent() && looks > 0 {
-                break seq >= end;
+    ) -> Progress {
+        let lane = message.lane();
+        let known = self
+            .filtered
+            .filter(|(of, end, _)| *of == lane && message.seq() < *end);
+        let lane_end = || core.store.lane(lane).expect("the message is in it").end();
+        let (_, end, next) = self
+            .filtered
+            .insert(known.unwrap_or_else(|| (lane, lane_end(), Some(SubscriptionId(0)))));
+        while let Some(id) =
+            next.and_then(|from| core.subscriptions.filtered(lane.destination(), from).next())
+        {
+            budget.spend(1);
+            if budget.is_spent() || !catch_up(core, lane.cursor(id), *end, budget).is_done() {
+                return Progress::More;
             }
-            looks += 1;
-            budget.spend(usize::from(looks % 4 == 0));
-            if seq != place.seq {
-                (place.seq, place.mourning) = (seq, Mourning::default());
-            }
-            if let Some(stored) = self.store.locate(lane, seq) {
-                let is_due = stored.entry.due <= now.wall && seq < place.scanned;
-                if is_due && !self.mourn(&stored, &mut place.mourning, budget, now) {
-                    break false;
-                }
-                if is_due && !place.mourning.stays {
-                    expired.push(stored.entry.extent());
-                    // Each filtered cursor has holes, and is checked against each message.
-                    budget.spend(filtered / 8);
-                } else {
-                    place.earliest = place.earliest.min(stored.entry.due);
-                }
-            }
-            (place.seq, place.mourning) = (seq.next(), Mourning::default());
-        };
-        if !expired.is_empty() {
-            self.store.remove(lane, Cause::Expired, &expired);
-            self.notice_losses(lane.destination());
+            *next = Some(id.next());
         }
-        if !is_complete {
-            return Some(place);
-        }
-        self.store.note_earliest_due(id, place.earliest);
-        self.chores.expiry.expect(place.earliest);
-        None
+        *next = None;
+        Progress::Done
     }
 
-    fn scanned_by_all(&self, lane: LaneId, budget: &mut Budget) -> Seq {
-        let filtered = self
-            .destinations
-            .get(lane.destination())
-            .into_iter()
-            .flat_map(|topic| &topic.filtered);
-        let cursors = filtered.filter_map(|subscription| {
-            self.store.state().cursors.get(&CursorId {
-                lane,
-                subscription: *subscription,
-            })
-        });
-        cursors
-            .inspect(|_| budget.spend(1))
-            .map(|cursor| cursor.scanned)
-            .min()
-            .unwrap_or(Seq::MAX)
+    fn remove_batch(&mut self, core: &mut Core, budget: &mut Budget) {
+        let (lane, extents) = &mut self.batch;
+        if !extents.is_empty() {
+            budget.spend(8);
+            core.store.remove(*lane, Cause::Expired, extents);
+            core.consumers.notice_losses(lane.destination());
+            extents.clear();
+        }
     }
 }

@@ -1,82 +1,56 @@
 //! Takes the oldest published messages from every subscription, until the store is within its limit.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::BTreeMap;
 
-use super::{Budget, Chore};
-use crate::broker::Broker;
+use crate::broker::core::Core;
+use crate::broker::publish::Cap;
+use crate::budget::Budget;
 use crate::config::Overflow;
-use crate::store::{Cause, Extent, LaneId, Seq, Stamp};
-use crate::time::Now;
+use crate::store::{Cause, Extent, LaneId, OldestFirst};
+use crate::time::Moment;
 
-/// A run's first live message: its stamp, lane and seq, and the run's end.
-type Head = Reverse<(Stamp, LaneId, Seq, Seq)>;
+#[derive(Default)]
+pub struct StoreLimit {
+    oldest: OldestFirst,
+}
 
-/// Of the runs in one segment. They last from slice to slice, since all that comes later is newer.
-pub type Heads = BinaryHeap<Head>;
-
-impl Broker {
-    pub(super) fn trim_store(&mut self, budget: &mut Budget, _now: Now) {
-        let Some(cap) = self.store_cap(Overflow::DiscardOldest) else {
-            return;
+impl StoreLimit {
+    /// Returns when there is more to do.
+    pub fn step(&mut self, core: &mut Core, budget: &mut Budget) -> Moment {
+        let Some(cap) = Cap::of_store(core, Overflow::DiscardOldest) else {
+            return Moment::NEVER;
         };
         // What has been consumed goes first.
-        if cap.room(self.store.state().live()).is_none() && !self.store.sweep_now() {
-            return self.chores.soon(Chore::TrimStore);
+        if cap.room(core.store.live()).is_none() && !core.store.sweep_now() {
+            return Moment::ORIGIN;
         }
-        let mut held = self.store.state().live();
+        let mut held = core.store.live();
         if cap.room(held).is_some() {
-            return;
+            return Moment::NEVER;
         }
-        if self.chores.store_heads.is_empty() {
-            self.chores.store_heads = self.oldest_heads();
-        }
-        let has_candidates = !self.chores.store_heads.is_empty();
+        let has_candidates = self.oldest.refill(&mut core.store, |lane| {
+            core.destinations.is_published(lane.destination())
+        });
         let mut doomed = BTreeMap::<LaneId, Vec<Extent>>::new();
         while cap.room(held).is_none()
             && !budget.is_spent()
-            && let Some(Reverse((_, lane, seq, end))) = self.chores.store_heads.pop()
+            && let Some(message) = self.oldest.next(&mut core.store)
         {
             budget.spend(2);
-            if let Some(stored) = self.store.locate(lane, seq) {
-                held -= stored.entry.extent().tally;
-                doomed.entry(lane).or_default().push(stored.entry.extent());
-            }
-            let next = self.head_of(lane, seq.next(), end);
-            self.chores.store_heads.extend(next);
+            held -= message.extent().tally;
+            doomed
+                .entry(message.lane())
+                .or_default()
+                .push(message.extent());
         }
         for (lane, extents) in doomed {
-            self.store.remove(lane, Cause::Dropped, &extents);
-            self.notice_losses(lane.destination());
+            core.store.remove(lane, Cause::Dropped, &extents);
+            core.consumers.notice_losses(lane.destination());
         }
         if has_candidates && cap.room(held).is_none() {
-            self.chores.soon(Chore::TrimStore);
+            Moment::ORIGIN
+        } else {
+            Moment::NEVER
         }
-    }
-
-    /// From the oldest segment that has any messages that were published.
-    fn oldest_heads(&mut self) -> Heads {
-        let placement = &self.store.state().placement;
-        let published_runs = |(segment, _): (&_, _)| {
-            let runs = placement
-                .runs_in(*segment)
-                .filter(|(id, _)| self.destinations.get(id.lane.destination()).is_some());
-            Some(runs.collect::<Vec<_>>()).filter(|runs| !runs.is_empty())
-        };
-        let runs = placement
-            .segments
-            .iter()
-            .find_map(published_runs)
-            .unwrap_or_default();
-        runs.into_iter()
-            .filter_map(|(id, run)| self.head_of(id.lane, id.first, run.end))
-            .collect()
-    }
-
-    fn head_of(&mut self, lane: LaneId, from: Seq, end: Seq) -> Option<Head> {
-        let seq = Some(self.store.state().lanes.get(&lane)?.gone.next_absent(from))
-            .filter(|seq| *seq < end)?;
-        let stamp = self.store.locate(lane, seq)?.entry.stamp;
-        Some(Reverse((stamp, lane, seq, end)))
     }
 }

@@ -78,7 +78,15 @@ fn run(matches: &Matches) -> Result<(), Failure> {
 impl Shell {
     fn run_script(&mut self, name: &str, script: impl BufRead) -> Result<(), Failure> {
         for (number, line) in (1..).zip(script.lines()) {
-            let line = line.explain("the script has to be saved as UTF-8");
+            let line = line
+                .explain("the script has to be saved as UTF-8")
+                .and_then(|line| match line.trim_end().contains('\r') {
+                    true => Err(Failure::Failed(
+                        "the script's lines end in a bare carriage return: save it with LF or CRLF"
+                            .into(),
+                    )),
+                    false => Ok(line),
+                });
             match line.and_then(|line| self.run_line(line.trim_start_matches('\u{feff}'), || true))
             {
                 Ok(Flow::Continue) => {}

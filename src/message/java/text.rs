@@ -28,6 +28,42 @@ fn to_string(bytes: &[u8]) -> String {
     String::from_utf8_lossy(standardize(bytes, LoneSurrogate::Replace, &mut converted)).into_owned()
 }
 
+/// The last 256 code points, which are for private use, stand for bytes that are not UTF-8.
+const RAW_BYTES: u32 = 0x10_FF00;
+
+/// Any bytes as text from which [`unescape_raw`] gets them back.
+pub fn escape_raw(bytes: &[u8]) -> Cow<'_, str> {
+    let escape = |byte: &u8| char::from_u32(RAW_BYTES + u32::from(*byte));
+    let escaped = || {
+        bytes.utf8_chunks().flat_map(|chunk| {
+            chunk
+                .valid()
+                .chars()
+                .chain(chunk.invalid().iter().filter_map(escape))
+        })
+    };
+    str::from_utf8(bytes).map_or_else(|_| escaped().collect(), Cow::Borrowed)
+}
+
+pub fn unescape_raw(text: &str) -> Cow<'_, [u8]> {
+    let as_byte = |character: char| {
+        u32::from(character)
+            .checked_sub(RAW_BYTES + 0x80)
+            .map(|low| low as u8 + 0x80)
+    };
+    if text.chars().all(|character| as_byte(character).is_none()) {
+        return text.as_bytes().into();
+    }
+    let mut bytes = Vec::new();
+    for character in text.chars() {
+        match as_byte(character) {
+            Some(byte) => bytes.push(byte),
+            None => bytes.extend(character.encode_utf8(&mut [0; 4]).as_bytes()),
+        }
+    }
+    bytes.into()
+}
+
 /// As a text body is stored. `scratch` is touched only if something needs converting.
 pub fn to_stored<'a>(bytes: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
     standardize(bytes, LoneSurrogate::Keep, scratch)

@@ -25,28 +25,51 @@ const LONG_TEXT_FROM: usize = 8191;
 
 /// Appends a map's entries to encoded [`Properties`]. Bytes after the last entry are ignored.
 pub fn read_map(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Malformed> {
-    read_entries(&mut Input(bytes), out, MAX_NESTING)
+    read_map_spelt(bytes, out, Spelling::Modified)
+}
+
+pub fn read_map_spelt(
+    bytes: &[u8],
+    out: &mut Vec<u8>,
+    spelling: Spelling,
+) -> Result<(), Malformed> {
+    read_entries(&mut Input(bytes), out, spelling, MAX_NESTING)
 }
 
 /// Appends a stream's items to encoded [`Values`].
 pub fn read_stream(bytes: &[u8], out: &mut Vec<u8>) -> Result<(), Malformed> {
     let input = &mut Input(bytes);
     while !input.0.is_empty() {
-        read_value(input, out, MAX_NESTING)?;
+        read_value(input, out, Spelling::Modified, MAX_NESTING)?;
     }
     Ok(())
 }
 
-fn read_entries(input: &mut Input<'_>, out: &mut Vec<u8>, levels: usize) -> Result<(), Malformed> {
+fn read_entries(
+    input: &mut Input<'_>,
+    out: &mut Vec<u8>,
+    spelling: Spelling,
+    levels: usize,
+) -> Result<(), Malformed> {
     for _ in 0..input.int()? {
         out.put_text(&text::to_str(input.short_block()?));
-        read_value(input, out, levels)?;
+        read_value(input, out, spelling, levels)?;
     }
     Ok(())
 }
 
-fn read_value(input: &mut Input<'_>, out: &mut Vec<u8>, levels: usize) -> Result<(), Malformed> {
+fn read_value(
+    input: &mut Input<'_>,
+    out: &mut Vec<u8>,
+    spelling: Spelling,
+    levels: usize,
+) -> Result<(), Malformed> {
     let (decoded, mut nested);
+    let to_str = if spelling == Spelling::Raw {
+        text::escape_raw
+    } else {
+        text::to_str
+    };
     let inner_levels = levels.checked_sub(1);
     let inner_levels = inner_levels.ok_or(Malformed("value: it is nested too deeply"))?;
     let value = match input.byte()? {
@@ -61,22 +84,22 @@ fn read_value(input: &mut Input<'_>, out: &mut Vec<u8>, levels: usize) -> Result
         FLOAT => Value::Float(f32::from_be_bytes(input.array()?)),
         BYTES => input.long_block()?.map_or(Value::Null, Value::Bytes),
         SHORT_TEXT => {
-            decoded = text::to_str(input.short_block()?);
+            decoded = to_str(input.short_block()?);
             Value::Text(&decoded)
         }
         LONG_TEXT => {
-            decoded = text::to_str(input.long_block()?.unwrap_or_default());
+            decoded = to_str(input.long_block()?.unwrap_or_default());
             Value::Text(&decoded)
         }
         MAP => {
             nested = Vec::new();
-            read_entries(input, &mut nested, inner_levels)?;
+            read_entries(input, &mut nested, spelling, inner_levels)?;
             Value::Map(Properties(&nested))
         }
         LIST => {
             nested = Vec::new();
             for _ in 0..input.int()? {
-                read_value(input, &mut nested, inner_levels)?;
+                read_value(input, &mut nested, spelling, inner_levels)?;
             }
             Value::List(Values(&nested))
         }
@@ -93,6 +116,8 @@ pub enum Spelling {
     Modified,
     /// Current Java clients write a map's text as modified UTF-8, but read it as standard UTF-8.
     Standard,
+    /// The C++ client's text is its application's bytes, in whatever encoding.
+    Raw,
 }
 
 pub fn put_map(out: &mut Vec<u8>, map: Properties<'_>, spelling: Spelling) {
@@ -156,15 +181,23 @@ fn put_value(out: &mut Vec<u8>, value: Value<'_>, spelling: Spelling, levels: us
 fn put_text(out: &mut Vec<u8>, value: &str, spelling: Spelling) {
     let is_short = value.len() < LONG_TEXT_FROM;
     out.push(if is_short { SHORT_TEXT } else { LONG_TEXT });
+    let unconverted = || {
+        if spelling == Spelling::Raw {
+            text::unescape_raw(value)
+        } else {
+            value.as_bytes().into()
+        }
+    };
     match (spelling, is_short) {
         (Spelling::Modified, true) => text::put_short(out, value),
         (Spelling::Modified, false) => put_long_block(out, |out| text::put(out, value.as_bytes())),
-        (Spelling::Standard, true) => {
-            out.extend_from_slice(&(value.len() as u16).to_be_bytes());
-            out.extend_from_slice(value.as_bytes());
+        (_, true) => {
+            let bytes = unconverted();
+            out.extend_from_slice(&(bytes.len() as u16).to_be_bytes());
+            out.extend_from_slice(&bytes);
         }
-        (Spelling::Standard, false) => {
-            put_long_block(out, |out| out.extend_from_slice(value.as_bytes()));
+        (_, false) => {
+            put_long_block(out, |out| out.extend_from_slice(&unconverted()));
         }
     }
 }

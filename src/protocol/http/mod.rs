@@ -1,92 +1,97 @@
 //! HTTP/1.1 between a client and `admin`. It knows no routes.
 
+mod chunked;
 mod codec;
 
-use super::{Context, Output};
-use crate::admin::{Answer, Caller, Desk, Response, Task};
-use codec::{Decoded, Framing};
+use super::Output;
+use crate::admin::{AdminService, Answer, Caller, Response, Task};
+use crate::broker::Broker;
+use crate::time::Now;
+use codec::{Decoded, Decoder, Framing};
 
 /// One connection's requests, answered in order.
-#[derive(Default)]
 pub struct HttpSession {
+    caller: Caller,
+    decoder: Decoder,
     task: Option<(Task, Framing)>,
-    /// The request at hand may change something, so its response waits for the flush.
-    is_change: bool,
 }
 
 /// How far one call of [`HttpSession::receive`] got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum HttpStep {
     NeedsInput,
-    /// Wants a call in the next turn, with or without new input.
+    /// It wants a call in the next turn, with or without new input.
     Working,
     Responded,
 }
 
 impl HttpSession {
+    pub fn new(caller: Caller) -> Self {
+        Self {
+            caller,
+            decoder: Decoder::default(),
+            task: None,
+        }
+    }
+
     /// Handles at most one request, or one slice of one, and returns how many bytes it took.
     pub fn receive(
         &mut self,
         input: &[u8],
-        desk: &mut Desk,
-        context: &mut Context<'_>,
-    ) -> (usize, Step) {
-        if let Some((task, framing)) = self.task.take() {
-            let answer = desk.resume(task, context.broker, context.now);
-            return (0, self.pursue(answer, framing, context));
-        }
-        if context.broker.is_checking_operator(context.connection) {
-            return (0, Step::Working);
-        }
-        match codec::decode(input) {
-            Ok(Decoded::Incomplete) => (0, Step::NeedsInput),
-            Ok(Decoded::AwaitsConsent) => {
-                codec::encode_consent(&mut context.output.bytes);
-                (0, Step::NeedsInput)
+        admin: &mut AdminService,
+        broker: &mut Broker,
+        output: &mut Output,
+        now: Now,
+    ) -> (usize, HttpStep) {
+        let (answer, framing, length) = match self.task.take() {
+            Some((task, framing)) => (admin.resume(task, broker, now), framing, 0),
+            None if broker.is_checking_password(self.caller.connection) => {
+                return (0, HttpStep::Working);
             }
-            Ok(Decoded::Request {
-                request,
-                framing,
-                length,
-            }) => {
-                self.is_change = request.method != "GET";
-                let caller = Caller {
-                    connection: context.connection,
-                    peer: context.peer,
-                };
-                let answer = desk.answer(&request, caller, context.broker, context.now);
-                let taken = if let Answer::NotYet = answer {
-                    0
-                } else {
-                    length
-                };
-                (taken, self.pursue(answer, framing, context))
-            }
-            Err(refusal) => {
-                refuse(&refusal, context.output);
-                (input.len(), Step::Responded)
-            }
-        }
-    }
-
-    fn pursue(&mut self, answer: Answer, framing: Framing, context: &mut Context<'_>) -> Step {
-        let response = match answer {
-            Answer::Ready(response) => response,
-            Answer::NotYet => return Step::Working,
+            None => match self.decoder.decode(input) {
+                Ok(Decoded::Request {
+                    request,
+                    framing,
+                    length,
+                }) => (
+                    admin.answer(&request, self.caller, broker, now),
+                    framing,
+                    length,
+                ),
+                Ok(Decoded::Incomplete) => return (0, HttpStep::NeedsInput),
+                Ok(Decoded::AwaitsConsent) => {
+                    codec::encode_consent(&mut output.bytes);
+                    return (0, HttpStep::NeedsInput);
+                }
+                Err(refusal) => {
+                    refuse(&refusal, output, now);
+                    return (input.len(), HttpStep::Responded);
+                }
+            },
+        };
+        let step = match answer {
+            Answer::NotYet => return (0, HttpStep::Working),
             Answer::Later(task) => {
                 self.task = Some((task, framing));
-                return Step::Working;
+                HttpStep::Working
+            }
+            Answer::Ready(response) => {
+                let start = output.bytes.len();
+                codec::encode(&response, framing, now.wall, &mut output.bytes);
+                if !framing.is_read_only {
+                    output.fence(start, broker.fence());
+                }
+                output.closing |= framing.closes;
+                HttpStep::Responded
             }
         };
-        context.output.held |= self.is_change && context.broker.confirm_operation();
-        codec::encode(&response, framing, &mut context.output.bytes);
-        context.output.closing |= framing.closes;
-        Step::Responded
+        self.decoder = Decoder::default();
+        (length, step)
     }
 }
 
 /// Sends `response` and closes the connection.
-pub fn refuse(response: &Response, output: &mut Output) {
-    codec::encode(response, Framing::LAST, &mut output.bytes);
+pub fn refuse(response: &Response, output: &mut Output, now: Now) {
+    codec::encode(response, Framing::LAST, now.wall, &mut output.bytes);
     output.closing = true;
 }

@@ -11,10 +11,12 @@ pub const ID_HEADER: &str = "Nats-Msg-Id";
 
 pub const CONSUMER_NOT_FOUND: u32 = 10014;
 pub const MESSAGE_TOO_LARGE: u32 = 10054;
+pub const NOT_CLUSTERED: u32 = 10074;
+pub const TOO_MANY_ACKS_PENDING: u32 = 10121;
 pub const STREAM_NOT_FOUND: u32 = 10059;
 
 /// How many deliveries a consumer may have unacknowledged.
-const MAX_ACK_PENDING: u32 = 4096;
+pub const MAX_ACK_PENDING: u32 = 4096;
 const ACK_WAIT: Duration = Duration::from_secs(30);
 
 pub struct Request {
@@ -49,6 +51,8 @@ pub struct Settings {
     /// Not above 0 if there is no limit.
     pub max_msg_size: i64,
     pub opt_start_seq: u64,
+    /// The most messages that one pull may ask for, or 0 if there is no limit.
+    pub max_batch: i64,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -150,8 +154,8 @@ impl Names {
         self.about_consumer("DELETE", String::new())
     }
 
-    /// An ack to it covers all earlier deliveries too.
-    pub fn create_consumer(&self, first: u64) -> Request {
+    /// An ack to it covers all earlier deliveries too. With a `max_ack_pending` of 0, the server chooses.
+    pub fn create_consumer(&self, first: u64, max_ack_pending: u32) -> Request {
         let settings = json!({
             "stream_name": self.stream,
             "config": {
@@ -160,15 +164,15 @@ impl Names {
                 "opt_start_seq": first,
                 "ack_policy": "all",
                 "ack_wait": nanoseconds(ACK_WAIT),
-                "max_ack_pending": MAX_ACK_PENDING,
+                "max_ack_pending": max_ack_pending,
             },
         });
         self.about_consumer("DURABLE.CREATE", settings.to_string())
     }
 
-    /// Asks for whatever comes within `lifetime`, up to `max_bytes`.
-    pub fn pull(&self, lifetime: Duration, max_bytes: usize) -> Request {
-        let (batch, expires) = (i32::MAX, nanoseconds(lifetime));
+    /// Asks for whatever comes within `lifetime`, up to `batch` messages and `max_bytes`.
+    pub fn pull(&self, lifetime: Duration, batch: u32, max_bytes: usize) -> Request {
+        let expires = nanoseconds(lifetime);
         let body = json!({ "batch": batch, "expires": expires, "max_bytes": max_bytes });
         self.about_consumer("MSG.NEXT", body.to_string())
     }

@@ -1,11 +1,11 @@
 //! ACK and NACK. In 1.2 a MESSAGE's `ack` header is `CONSUMER-TAG`, so it needs no table.
 
-use super::Conversation;
+use super::SessionState;
 use super::frame::{Frame, FrameWriter, Version};
 use super::headers::invalid;
 use super::ledger::Entry;
 use super::subscriptions::{AckMode, Subscription, Subscriptions};
-use crate::broker::{ConsumerId, Refusal, Span, Tag, Verdict};
+use crate::broker::{AckKind, ConsumerId, Refusal, Selection, Tag};
 use crate::protocol::Context;
 
 const NACK_CAUSE: &str = "a STOMP client refused the message with NACK";
@@ -26,7 +26,7 @@ struct Named<'a> {
     entry: Option<Entry>,
 }
 
-impl Conversation {
+impl SessionState {
     pub(super) fn ack(
         &mut self,
         frame: &Frame<'_>,
@@ -35,14 +35,15 @@ impl Conversation {
         let mut transaction = self.transactions.find(frame.header("transaction"))?;
         let named = self.subscriptions.named_by(frame, self.version)?;
         let is_cumulative = named.subscription.ack_mode == AckMode::Cumulative;
-        let span = if is_cumulative {
-            Span::through(named.tag)
+        let selection = if is_cumulative {
+            Selection::Through(named.tag)
         } else {
-            Span::one(named.tag)
+            Selection::One(named.tag)
         };
         let id = transaction.as_ref().map(|transaction| &transaction.id);
-        let broker = &mut context.broker;
-        broker.acknowledge(named.consumer, span, Verdict::Consumed, id, context.now)?;
+        context
+            .client
+            .acknowledge(named.consumer, selection, AckKind::Consumed, id)?;
         let mut remember = |entry| {
             if let Some(transaction) = &mut transaction {
                 transaction.acknowledged.push((named.consumer, entry));
@@ -73,9 +74,12 @@ impl Conversation {
             return Err(invalid("NACK cannot be part of a transaction"));
         }
         let named = self.subscriptions.named_by(frame, self.version)?;
-        let (span, verdict) = (Span::one(named.tag), Verdict::Poison { cause: NACK_CAUSE });
-        let broker = &mut context.broker;
-        broker.acknowledge(named.consumer, span, verdict, None, context.now)?;
+        context.client.acknowledge(
+            named.consumer,
+            Selection::One(named.tag),
+            AckKind::Poison { cause: NACK_CAUSE },
+            None,
+        )?;
         if let Some(entry) = named.entry {
             named.subscription.ledger.remove(entry);
         }
@@ -92,10 +96,13 @@ impl Subscriptions {
         let name = frame.required(header)?;
         let named = match (version, frame.header("subscription")) {
             (Version::V1_2, _) => self.by_ack_header(name),
-            (_, Some(id)) => self.by_message_id(self.consumer_with_id(id)?, name),
+            (_, Some(id)) => {
+                let holder = self.oldest_holder(self.consumers_with_id(id)?.iter().copied(), name);
+                holder.and_then(|consumer| self.by_message_id(consumer, name))
+            }
             (Version::V1_1, None) => return Err(frame.lacks("subscription")),
             (Version::V1_0, None) => self
-                .oldest_holder(name)
+                .oldest_holder(self.by_consumer.keys().copied(), name)
                 .and_then(|consumer| self.by_message_id(consumer, name)),
         };
         named.ok_or_else(|| {
@@ -136,9 +143,16 @@ impl Subscriptions {
         })
     }
 
-    fn oldest_holder(&self, message_id: &str) -> Option<ConsumerId> {
-        let holders = self.by_consumer.iter().filter_map(|(consumer, holder)| {
-            Some((holder.ledger.find(message_id)?.tag, *consumer))
+    fn oldest_holder(
+        &self,
+        among: impl Iterator<Item = ConsumerId>,
+        message_id: &str,
+    ) -> Option<ConsumerId> {
+        let holders = among.filter_map(|consumer| {
+            Some((
+                self.by_consumer[&consumer].ledger.find(message_id)?.tag,
+                consumer,
+            ))
         });
         holders.min().map(|(_, consumer)| consumer)
     }

@@ -1,15 +1,20 @@
 //! CONNECT: the login, the version and the heart-beats.
 
-use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use super::frame::{Frame, FrameWriter, Version};
 use super::headers::invalid;
-use super::{Conversation, Request};
-use crate::broker::{Login, Progress, Refusal};
+use super::{Request, SessionState};
+use crate::broker::{Completion, Login, Refusal};
 use crate::config::parse_client_id_policy;
 use crate::protocol::{Context, KeepAlive, Output};
 
+/// Client libraries choose their dialect by the start of this.
+const SERVER: &str = concat!(
+    "ActiveMQ/5.17.2 (compatible; Restante/",
+    env!("CARGO_PKG_VERSION"),
+    ")"
+);
 const MIN_HEART_BEAT_MILLIS: u32 = 100;
 /// A client may be late by half its interval, and by this much more.
 const HEART_BEAT_GRACE: Duration = Duration::from_millis(500);
@@ -30,10 +35,10 @@ struct HeartBeats {
 
 /// Starts the ids of a connection's messages and temporary destinations, also across restarts.
 pub fn unique_name() -> String {
-    format!("ID:stomp-{:016x}", RandomState::new().hash_one(()))
+    format!("ID:stomp-{:016x}", crate::random::number())
 }
 
-impl Conversation {
+impl SessionState {
     pub(super) fn connect(
         &mut self,
         frame: &Frame<'_>,
@@ -57,10 +62,11 @@ impl Conversation {
             unrestricted_client_id: frame.setting("client-id-policy", parse_client_id_policy)?,
             ..Login::default()
         };
-        let (connection, now) = (context.connection, context.now);
-        match context.broker.connect(connection, login, now)? {
-            Progress::Done => self.welcome(agreement, context.output),
-            Progress::Pending => self.wait_for(Request::Login(agreement), frame.header("receipt")),
+        match context.client.connect(login)? {
+            Completion::Done => self.welcome(agreement, context.output),
+            Completion::Pending => {
+                self.wait_for(Request::Login(agreement), frame.header("receipt"))
+            }
         }
         Ok(())
     }
@@ -69,7 +75,7 @@ impl Conversation {
         // In every version, CONNECTED has no escapes.
         FrameWriter::new(&mut output.bytes, Version::V1_0, "CONNECTED")
             .header("version", agreement.version.name())
-            .header("server", concat!("Restante/", env!("CARGO_PKG_VERSION")))
+            .header("server", SERVER)
             .header("session", &agreement.session)
             .number("heart-beat", agreement.heart_beats.to_client)
             .append(",")

@@ -9,12 +9,15 @@ use super::destinations::Destinations;
 use super::frame::{FrameWriter, Version};
 use super::subscriptions::{AckMode, Subscription};
 use super::transformation::{MAP_AS_JSON, write_typed_entries};
-use super::{Conversation, KEPT_SCRATCH_BYTES};
+use super::{KEPT_SCRATCH_BYTES, SessionState};
 use crate::broker::{ConsumerId, Delivery};
 use crate::message::body::{Content, Unreadable};
 use crate::message::{BodyKind, Message, MessageId, Properties, Value};
 
-impl Conversation {
+/// A compressed map or stream may inflate to this much, because turning it into JSON holds the loop.
+const MAX_INFLATED_VALUES: usize = 1 << 20;
+
+impl SessionState {
     pub(super) fn deliver(&mut self, delivery: &Delivery<'_>, out: &mut Vec<u8>) {
         let Some(subscription) = self.subscriptions.by_consumer.get_mut(&delivery.consumer) else {
             return;
@@ -90,7 +93,7 @@ fn write_fields(delivery: &Delivery<'_>, destinations: &Destinations, frame: &mu
         .number("expires", message.expires.map_or(0, |time| time.0))
         .number("priority", message.priority)
         .flag("persistent", message.persistent)
-        .flag("redelivered", delivery.redeliveries > 0)
+        .flag("redelivered", delivery.earlier.count > 0)
         .optional("correlation-id", message.correlation_id)
         .optional("type", message.type_name)
         .optional("JMSXUserID", message.user_id);
@@ -161,6 +164,12 @@ struct Payload<'a> {
 impl<'a> Payload<'a> {
     fn of(message: &Message<'a>, subscription: &Subscription, inflate_limit: usize) -> Self {
         let body = message.body;
+        let is_typed = matches!(body.kind, BodyKind::Map | BodyKind::Stream);
+        let inflate_limit = if is_typed {
+            inflate_limit.min(MAX_INFLATED_VALUES)
+        } else {
+            inflate_limit
+        };
         let asks_for_types = || {
             let property = message.properties.get("transformation");
             subscription.transforms_maps || property == Some(Value::Text(MAP_AS_JSON))

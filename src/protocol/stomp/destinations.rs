@@ -56,10 +56,6 @@ impl Destinations {
         }
     }
 
-    pub fn temporaries(&self) -> usize {
-        self.aliases.len()
-    }
-
     /// The address that a header names. The first mention of an alias creates its destination.
     /// A name that is not a piece of `text` is built in `scratch`.
     pub fn resolve<'a>(
@@ -116,8 +112,7 @@ impl Destinations {
         let alias = kept_name("a temporary destination's name", alias)?;
         let name = format!("{}:{}", self.connection_name, self.aliases.len() + 1);
         let address = Address { kind, name };
-        let broker = &mut context.broker;
-        broker.create_destination(context.connection, address.borrowed())?;
+        context.client.create_destination(address.borrowed())?;
         self.real_names.insert(alias.clone(), address.name.clone());
         self.aliases.insert(address.name, alias);
         Ok(())

@@ -17,13 +17,13 @@ use std::fmt::Display;
 use self::connect::Agreement;
 use self::destinations::Destinations;
 pub use self::destinations::{has_known_prefix, prefix};
-use self::frame::{Decoder, Frame, FrameLimits, FrameWriter, Version};
+use self::frame::{Decoded, Decoder, Frame, FrameLimits, FrameWriter, Version};
 use self::headers::invalid;
 use self::send::Producer;
 use self::subscriptions::Subscriptions;
 use self::transactions::{Transaction, Transactions};
-use super::share::Share;
-use super::{Context, KeepAlive, Output, Session};
+
+use super::{Context, KeepAlive, Output, Session, Step};
 use crate::broker::{Event, Refusal, Seen};
 use crate::config::Config;
 
@@ -39,11 +39,11 @@ const KEPT_SCRATCH_BYTES: usize = 4096;
 
 pub struct StompSession {
     decoder: Decoder,
-    conversation: Conversation,
+    state: SessionState,
 }
 
 /// Everything but the decoder, which a frame borrows from while it is handled.
-struct Conversation {
+struct SessionState {
     /// 1.0 until the login succeeds.
     version: Version,
     logged_in: bool,
@@ -62,13 +62,11 @@ struct Conversation {
 struct Awaited {
     request: Request,
     receipt: Option<String>,
-    outcome: Option<Result<(), Refusal>>,
 }
 
 enum Request {
     Login(Agreement),
     Commit(Transaction),
-    NextTurn,
 }
 
 impl StompSession {
@@ -76,7 +74,7 @@ impl StompSession {
         let name = connect::unique_name();
         Self {
             decoder: Decoder::new(LIMITS_BEFORE_LOGIN),
-            conversation: Conversation {
+            state: SessionState {
                 version: Version::V1_0,
                 logged_in: false,
                 keep_alive: KeepAlive::default(),
@@ -93,69 +91,66 @@ impl StompSession {
 }
 
 impl Session for StompSession {
-    fn receive(&mut self, input: &[u8], context: &mut Context<'_>) -> usize {
-        let conversation = &mut self.conversation;
-        conversation.resume(context);
-        let (mut consumed, mut share) = (0, Share::new(context.output));
-        while conversation.awaited.is_none() && !context.output.closing {
-            if share.is_used_up(context.output) {
-                context.broker.defer(context.connection);
-                conversation.wait_for(Request::NextTurn, None);
-                break;
+    fn step(&mut self, input: &[u8], context: &mut Context<'_>) -> Step {
+        let state = &mut self.state;
+        if state.logged_in {
+            self.decoder.version = state.version;
+            self.decoder.limits.body_bytes = state.max_message_bytes;
+        }
+        match self.decoder.decode(input) {
+            Ok(Decoded {
+                consumed,
+                frame: Some(frame),
+            }) => {
+                state.receive(&frame, context);
+                Step::Consumed(consumed)
             }
-            if conversation.logged_in {
-                self.decoder.version = conversation.version;
-                self.decoder.limits.body_bytes = conversation.max_message_bytes;
+            Ok(Decoded { consumed: 0, .. }) => {
+                state.producer.release_memory();
+                Step::NeedMore
             }
-            match self.decoder.decode(&input[consumed..]) {
-                Ok(decoded) => {
-                    consumed += decoded.consumed;
-                    let Some(frame) = decoded.frame else { break };
-                    let temporaries = conversation.destinations.temporaries();
-                    conversation.receive(&frame, context);
-                    share.costly_requests += conversation.destinations.temporaries() - temporaries
-                        + usize::from(matches!(frame.command, "SUBSCRIBE" | "UNSUBSCRIBE"));
-                }
-                Err(fault) => conversation.hang_up(&fault, None, context),
+            Ok(Decoded { consumed, .. }) => Step::Consumed(consumed),
+            Err(fault) => {
+                state.hang_up(&fault, None, context);
+                Step::Consumed(input.len())
             }
         }
-        conversation.producer.release_memory();
-        consumed
     }
 
-    fn handle(&mut self, event: Event<'_>, output: &mut Output) {
-        let conversation = &mut self.conversation;
+    fn on_finished(&mut self, outcome: Result<(), Refusal>, context: &mut Context<'_>) {
+        let state = &mut self.state;
+        let Awaited { request, receipt } = state.awaited.take().expect("a request is pending");
+        match (request, &outcome) {
+            (Request::Login(agreement), Ok(())) => state.welcome(agreement, context.output),
+            (Request::Commit(transaction), Err(_)) => transaction.undo(&mut state.subscriptions),
+            _ => {}
+        }
+        state.answer(outcome, receipt.as_deref(), context);
+    }
+
+    fn on_event(&mut self, event: Event<'_>, output: &mut Output) {
+        let state = &mut self.state;
         match event {
-            Event::Delivery(delivery) => conversation.deliver(delivery, &mut output.bytes),
-            Event::Drained(consumer) => conversation.end_browsing(consumer, &mut output.bytes),
-            Event::Finished(outcome) => {
-                if let Some(awaited) = &mut conversation.awaited {
-                    awaited.outcome = Some(outcome);
-                }
-            }
+            Event::Delivery(delivery) => state.deliver(delivery, &mut output.bytes),
+            Event::Drained(consumer) => state.end_browsing(consumer, &mut output.bytes),
             Event::Evicted(reason) => {
-                conversation.write_error(&reason, None, output);
+                state.write_error(&reason, None, output);
                 output.closing = true;
             }
-            Event::Temporary { .. } => {}
+            Event::Temporary { .. } | Event::Finished(_) => {}
         }
-    }
-
-    fn is_waiting(&self) -> bool {
-        let awaited = self.conversation.awaited.as_ref();
-        awaited.is_some_and(|awaited| awaited.outcome.is_none())
     }
 
     fn is_logged_in(&self) -> bool {
-        self.conversation.logged_in
+        self.state.logged_in
     }
 
     fn keep_alive(&self) -> KeepAlive {
-        self.conversation.keep_alive
+        self.state.keep_alive
     }
 }
 
-impl Conversation {
+impl SessionState {
     fn receive(&mut self, frame: &Frame<'_>, context: &mut Context<'_>) {
         let receipt = frame.header("receipt");
         let outcome = match frame.command {
@@ -191,26 +186,7 @@ impl Conversation {
         self.awaited = Some(Awaited {
             request,
             receipt: receipt.map(str::to_owned),
-            outcome: None,
         });
-    }
-
-    /// Answers the awaited request, if the broker has finished it.
-    fn resume(&mut self, context: &mut Context<'_>) {
-        let Some(Awaited {
-            request,
-            receipt,
-            outcome: Some(outcome),
-        }) = self.awaited.take_if(|awaited| awaited.outcome.is_some())
-        else {
-            return;
-        };
-        match (request, &outcome) {
-            (Request::Login(agreement), Ok(())) => self.welcome(agreement, context.output),
-            (Request::Commit(transaction), Err(_)) => transaction.undo(&mut self.subscriptions),
-            _ => {}
-        }
-        self.answer(outcome, receipt.as_deref(), context);
     }
 
     /// As on ActiveMQ, a refusal leaves a connection open once it has logged in.
@@ -223,7 +199,6 @@ impl Conversation {
         match (outcome, receipt) {
             (Ok(()), None) => {}
             (Ok(()), Some(receipt)) => {
-                context.confirm();
                 FrameWriter::new(&mut context.output.bytes, self.version, "RECEIPT")
                     .header("receipt-id", receipt)
                     .finish(b"");
@@ -256,10 +231,7 @@ impl Conversation {
 /// Leaves the broker at once, so that nothing is dispatched behind the last frame. STOMP cannot
 /// say how far the application got, so every MESSAGE that was sent counts as seen.
 fn close(context: &mut Context<'_>) {
-    let Context {
-        connection, now, ..
-    } = *context;
-    context.broker.disconnect(connection, Seen::All, now);
+    context.client.disconnect(Seen::All);
     context.output.closing = true;
 }
 

@@ -4,7 +4,7 @@ use super::destinations::has_known_prefix;
 use super::frame::Frame;
 use super::headers::{invalid, number};
 use super::transformation::{self, MapShape};
-use super::{Conversation, KEPT_SCRATCH_BYTES};
+use super::{KEPT_SCRATCH_BYTES, SessionState};
 use crate::broker::Refusal;
 use crate::message::{
     Body, BodyKind, DEFAULT_PRIORITY, MAX_PRIORITY, Message, MessageId, Properties, Timestamp,
@@ -52,6 +52,7 @@ struct SendHeaders<'a> {
     destination: Option<&'a str>,
     transaction: Option<&'a str>,
     persistent: Option<&'a str>,
+    delivery_mode: Option<&'a str>,
     priority: Option<&'a str>,
     expires: Option<&'a str>,
     timestamp: Option<&'a str>,
@@ -65,7 +66,7 @@ struct SendHeaders<'a> {
     transformation: Option<&'a str>,
 }
 
-impl Conversation {
+impl SessionState {
     pub(super) fn send(
         &mut self,
         frame: &Frame<'_>,
@@ -99,7 +100,7 @@ impl Conversation {
                 Some((entries, _)) => Body::plain(BodyKind::Map, entries),
                 None => Body::plain(headers.body_kind(frame.body)?, frame.body),
             },
-            ..headers.message(context.now.wall)?
+            ..headers.message(context.client.now().wall)?
         };
         let destinations = &mut self.destinations;
         let to = destinations.resolve(destination, &mut producer.destination, context)?;
@@ -107,8 +108,7 @@ impl Conversation {
             message.reply_to = Some(destinations.resolve(text, &mut producer.reply_to, context)?);
         }
         let transaction = transaction.map(|transaction| &transaction.id);
-        let broker = &mut context.broker;
-        broker.publish(context.connection, to, &message, transaction, context.now)
+        context.client.publish(to, &message, transaction)
     }
 }
 
@@ -122,11 +122,12 @@ impl<'a> SendHeaders<'a> {
                 "destination" => &mut headers.destination,
                 "transaction" => &mut headers.transaction,
                 "persistent" => &mut headers.persistent,
-                "priority" => &mut headers.priority,
-                "expires" => &mut headers.expires,
-                "timestamp" => &mut headers.timestamp,
-                "correlation-id" => &mut headers.correlation_id,
-                "type" => &mut headers.type_name,
+                "JMSDeliveryMode" => &mut headers.delivery_mode,
+                "priority" | "JMSPriority" => &mut headers.priority,
+                "expires" | "JMSExpiration" => &mut headers.expires,
+                "timestamp" | "JMSTimestamp" => &mut headers.timestamp,
+                "correlation-id" | "JMSCorrelationID" => &mut headers.correlation_id,
+                "type" | "JMSType" => &mut headers.type_name,
                 "reply-to" => &mut headers.reply_to,
                 "JMSXGroupID" => &mut headers.group_id,
                 "JMSXGroupSeq" => &mut headers.group_sequence,
@@ -203,7 +204,10 @@ impl<'a> SendHeaders<'a> {
         };
         let priority = number("priority", self.priority)?.unwrap_or(i64::from(DEFAULT_PRIORITY));
         Ok(Message {
-            persistent: self.persistent == Some("true"),
+            persistent: self.persistent == Some("true")
+                || self
+                    .delivery_mode
+                    .is_some_and(|mode| mode == "2" || mode.eq_ignore_ascii_case("persistent")),
             priority: priority.clamp(0, MAX_PRIORITY.into()) as u8,
             timestamp: time("timestamp", self.timestamp)?.unwrap_or(now),
             expires: time("expires", self.expires)?.filter(|time| time.0 > 0),

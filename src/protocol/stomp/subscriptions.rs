@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::Conversation;
+use super::SessionState;
 use super::frame::{Frame, Version};
 use super::headers::{invalid, kept_name};
 use super::ledger::Ledger;
@@ -19,6 +19,7 @@ const DURABLE_NAME_HEADERS: [&str; 3] = [
     "durable-subscription-name",
 ];
 
+const MAX_WITH_ONE_ID: usize = 256;
 const QUEUE_PREFETCH: u32 = 1000;
 const DURABLE_PREFETCH: u32 = 100;
 const TOPIC_PREFETCH: u32 = 32767;
@@ -46,13 +47,14 @@ pub struct Subscription {
 #[derive(Default)]
 pub struct Subscriptions {
     pub by_consumer: BTreeMap<ConsumerId, Subscription>,
-    by_id: HashMap<String, ConsumerId>,
+    /// Careless clients use one id for several subscriptions, which ActiveMQ allows.
+    by_id: HashMap<String, Vec<ConsumerId>>,
 }
 
 impl Subscriptions {
-    pub fn consumer_with_id(&self, id: &str) -> Result<ConsumerId, Refusal> {
+    pub fn consumers_with_id(&self, id: &str) -> Result<&[ConsumerId], Refusal> {
         let unknown = || invalid(format!("this connection has no subscription {id:?}"));
-        self.by_id.get(id).copied().ok_or_else(unknown)
+        self.by_id.get(id).map(Vec::as_slice).ok_or_else(unknown)
     }
 
     fn consumer_of(&self, address: Address<&str>) -> Result<ConsumerId, Refusal> {
@@ -63,28 +65,41 @@ impl Subscriptions {
     }
 
     fn insert(&mut self, consumer: ConsumerId, subscription: Subscription) {
-        self.by_id
-            .extend(subscription.id.clone().map(|id| (id, consumer)));
+        if let Some(id) = &subscription.id {
+            self.by_id.entry(id.clone()).or_default().push(consumer);
+        }
         self.by_consumer.insert(consumer, subscription);
     }
 
     fn remove(&mut self, consumer: ConsumerId) {
         let removed = self.by_consumer.remove(&consumer);
-        if let Some(id) = removed.and_then(|subscription| subscription.id) {
-            self.by_id.remove(&id);
+        if let Some(id) = removed.and_then(|subscription| subscription.id)
+            && let Some(sharing) = self.by_id.get_mut(&id)
+        {
+            sharing.retain(|other| *other != consumer);
+            if sharing.is_empty() {
+                self.by_id.remove(&id);
+            }
         }
     }
 }
 
-impl Conversation {
+impl SessionState {
     pub(super) fn subscribe(
         &mut self,
         frame: &Frame<'_>,
         context: &mut Context<'_>,
     ) -> Result<(), Refusal> {
         let id = self.subscription_id(frame)?;
-        if let Some(id) = id.filter(|id| self.subscriptions.by_id.contains_key(*id)) {
-            let reason = format!("this connection already has a subscription {id:?}");
+        if let Some(id) = id.filter(|id| {
+            self.subscriptions
+                .by_id
+                .get(*id)
+                .is_some_and(|all| all.len() == MAX_WITH_ONE_ID)
+        }) {
+            let reason = format!(
+                "this connection already has {MAX_WITH_ONE_ID} subscriptions with the id {id:?}"
+            );
             return Err(invalid(reason));
         }
         let is_browser = frame.flag("browser");
@@ -105,8 +120,7 @@ impl Conversation {
             ledger: Ledger::default(),
         };
         let spec = consumer_spec(frame, &subscription)?;
-        let broker = &mut context.broker;
-        let consumer = broker.consume(context.connection, spec, context.now)?;
+        let consumer = context.client.consume(spec)?;
         self.subscriptions.insert(consumer, subscription);
         Ok(())
     }
@@ -118,19 +132,19 @@ impl Conversation {
         context: &mut Context<'_>,
     ) -> Result<(), Refusal> {
         if let Some(name) = durable_name(frame) {
-            let broker = &mut context.broker;
-            return broker.unsubscribe(context.connection, name);
+            return context.client.unsubscribe(name, false);
         }
-        let consumer = match self.subscription_id(frame)? {
-            Some(id) => self.subscriptions.consumer_with_id(id)?,
+        let consumers = match self.subscription_id(frame)? {
+            Some(id) => self.subscriptions.consumers_with_id(id)?.to_vec(),
             None => {
                 let address = self.destination_of(frame, context)?;
-                self.subscriptions.consumer_of(address.borrowed())?
+                vec![self.subscriptions.consumer_of(address.borrowed())?]
             }
         };
-        self.subscriptions.remove(consumer);
-        let broker = &mut context.broker;
-        broker.close_consumer(consumer, Seen::All, context.now);
+        for consumer in consumers {
+            self.subscriptions.remove(consumer);
+            context.client.close_consumer(consumer, Seen::All);
+        }
         Ok(())
     }
 
@@ -174,6 +188,7 @@ fn consumer_spec(frame: &Frame<'_>, subscription: &Subscription) -> Result<Consu
         durable_name: durable_name.map(str::to_owned),
         selector: frame.header("selector").map(str::to_owned),
         converts_text: true,
+        keeps_definition: frame.flag("keep-definition"),
         no_local: frame.flag("activemq.noLocal"),
         auto_ack: subscription.ack_mode == AckMode::Auto,
         browser: subscription.is_browser,

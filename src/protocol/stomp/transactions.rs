@@ -6,8 +6,8 @@ use super::frame::Frame;
 use super::headers::{invalid, kept_name};
 use super::ledger::Entry;
 use super::subscriptions::Subscriptions;
-use super::{Conversation, Request};
-use crate::broker::{ConsumerId, Progress, Refusal, TransactionId};
+use super::{Request, SessionState};
+use crate::broker::{Completion, ConsumerId, Refusal, TransactionId};
 use crate::protocol::Context;
 
 pub struct Transaction {
@@ -47,8 +47,7 @@ impl Transactions {
     /// already on its way would commit only part of the work.
     pub fn fail(&mut self, frame: &Frame<'_>, cause: &Refusal, context: &mut Context<'_>) {
         if let Ok(Some(transaction)) = self.find(frame.header("transaction")) {
-            let broker = &mut context.broker;
-            broker.fail_transaction(context.connection, &transaction.id, cause);
+            context.client.fail_transaction(&transaction.id, cause);
         }
     }
 
@@ -62,7 +61,7 @@ fn not_open(name: &str) -> Refusal {
     invalid(format!("this connection has no open transaction {name:?}"))
 }
 
-impl Conversation {
+impl SessionState {
     pub(super) fn begin(
         &mut self,
         frame: &Frame<'_>,
@@ -78,7 +77,7 @@ impl Conversation {
             id: TransactionId::Local(transactions.begun),
             acknowledged: Vec::new(),
         };
-        context.broker.begin(context.connection, &transaction.id)?;
+        context.client.begin(&transaction.id)?;
         transactions.open.insert(name, transaction);
         Ok(())
     }
@@ -89,10 +88,9 @@ impl Conversation {
         context: &mut Context<'_>,
     ) -> Result<(), Refusal> {
         let transaction = self.transactions.take(frame)?;
-        let broker = &mut context.broker;
-        match broker.commit(context.connection, &transaction.id, context.now) {
-            Ok(Progress::Done) => {}
-            Ok(Progress::Pending) => {
+        match context.client.commit(&transaction.id) {
+            Ok(Completion::Done) => {}
+            Ok(Completion::Pending) => {
                 self.wait_for(Request::Commit(transaction), frame.header("receipt"))
             }
             Err(refusal) => {
@@ -109,8 +107,7 @@ impl Conversation {
         context: &mut Context<'_>,
     ) -> Result<(), Refusal> {
         let transaction = self.transactions.take(frame)?;
-        let broker = &mut context.broker;
-        let outcome = broker.rollback(context.connection, &transaction.id);
+        let outcome = context.client.rollback(&transaction.id);
         transaction.undo(&mut self.subscriptions);
         outcome
     }

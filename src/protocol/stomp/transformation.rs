@@ -126,18 +126,18 @@ fn encode_typed(name: &str, type_name: &str, text: &str, out: &mut Vec<u8>) -> O
 
 /// A map in ActiveMQ's shape.
 pub fn write_typed_entries(map: Properties<'_>) -> String {
-    let entries: Vec<String> = map.iter().map(typed_entry).collect();
+    let entries: Vec<Json> = map.iter().map(typed_entry).collect();
     match entries.as_slice() {
-        [] => r#"{"map":""}"#.to_owned(),
-        [entry] => format!(r#"{{"map":{{"entry":{entry}}}}}"#),
-        _ => format!(r#"{{"map":{{"entry":[{}]}}}}"#, entries.join(",")),
+        [] => json!({ "map": "" }),
+        [entry] => json!({ "map": { "entry": entry } }),
+        _ => json!({ "map": { "entry": entries } }),
     }
+    .to_string()
 }
 
-/// Written as text because the name has to come before the value, and a JSON object sorts them.
-fn typed_entry((name, value): (&str, Value<'_>)) -> String {
+fn typed_entry((name, value): (&str, Value<'_>)) -> Json {
     let type_name = match value {
-        Value::Text(text) => return json!({ "string": [name, text] }).to_string(),
+        Value::Text(text) => return json!({ "string": [name, text] }),
         Value::Null => "null",
         Value::Bool(_) => "boolean",
         Value::Byte(_) => "byte",
@@ -151,8 +151,7 @@ fn typed_entry((name, value): (&str, Value<'_>)) -> String {
         Value::Map(_) => "map",
         Value::List(_) => "list",
     };
-    let (name, value) = (json!(name), value.to_json());
-    format!(r#"{{"string":{name},"{type_name}":{value}}}"#)
+    json!({ "string": name, type_name: value.to_json() })
 }
 
 #[cfg(test)]

@@ -1,17 +1,22 @@
-//! The real disk. This file holds all of the project's `unsafe`.
+//! The real disk. All of the project's `unsafe` is in this folder.
 
 use std::fs::{self, DirBuilder, OpenOptions, TryLockError};
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::rc::Rc;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 
-use super::{Disk, File};
+use super::aio::{Aio, Scope};
+use super::file_system::FileSystem;
+use super::{Disk, File, Flush};
+use crate::random;
 use crate::store::error::{Result, StoreError};
-use crate::store::format::names::DRAFT_SUFFIX;
+use crate::store::format::names::{LOCK, TEMP_SUFFIX};
 
 /// From this size on, one `pwrite` is cheaper than a page fault for every 4 KiB.
 const LARGE_WRITE: usize = 8 << 10;
@@ -24,11 +29,16 @@ pub enum Access {
 }
 
 pub struct MappedDisk {
-    path: PathBuf,
-    /// Carries the lock, so there is no lock file to go stale or be deleted.
+    path: Rc<Path>,
+    /// Is locked too, for the sake of releases and readers that make no lock file.
     directory: fs::File,
+    /// A reader of a store that no writer has opened since format 2 finds none.
+    _lock: Option<fs::File>,
     access: Access,
+    file_system: FileSystem,
     capacity: u64,
+    /// `None` where flushes block.
+    aio: Option<Rc<Aio>>,
 }
 
 impl MappedDisk {
@@ -49,54 +59,85 @@ impl MappedDisk {
 
     pub fn open(path: &Path, access: Access) -> Result<Self> {
         let directory = fs::File::open(path).map_err(|error| failed("open", path, &error))?;
-        let locked = match access {
-            Access::Read => directory.try_lock_shared(),
-            Access::Write => directory.try_lock(),
+        let lock = |file: &fs::File| {
+            let locked = match access {
+                Access::Read => file.try_lock_shared(),
+                Access::Write => file.try_lock(),
+            };
+            locked.map_err(|error| match error {
+                TryLockError::WouldBlock => StoreError::Locked {
+                    directory: path.display().to_string(),
+                },
+                TryLockError::Error(error) => failed("lock", path, &error),
+            })
         };
-        locked.map_err(|error| match error {
-            TryLockError::WouldBlock => StoreError::Locked {
-                directory: path.display().to_string(),
-            },
-            TryLockError::Error(error) => failed("lock", path, &error),
-        })?;
-        let volume =
-            fstatvfs(&directory).map_err(|error| failed("measure", path, &error.into()))?;
-        let capacity = volume.f_blocks.saturating_mul(volume.f_frsize);
+        lock(&directory)?;
+        let lock_path = path.join(LOCK);
+        let lock_file = match options(access)
+            .create(access == Access::Write)
+            .open(&lock_path)
+        {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            opened => Some(opened.map_err(|error| failed("open", &lock_path, &error))?),
+        };
+        lock_file.as_ref().map(lock).transpose()?;
+        let measure = |error| failed("measure", path, &error);
+        let volume = fstatvfs(&directory).map_err(|error| measure(error.into()))?;
         Ok(Self {
-            path: path.to_owned(),
+            path: path.into(),
+            file_system: FileSystem::of(&directory).map_err(measure)?,
             directory,
+            _lock: lock_file,
             access,
-            capacity,
+            capacity: volume.f_blocks.saturating_mul(volume.f_frsize),
+            aio: None,
         })
     }
 
-    fn options(&self) -> OpenOptions {
-        let mut options = OpenOptions::new();
-        options
-            .read(true)
-            .write(self.access == Access::Write)
-            .mode(0o600);
-        options
+    /// From here on the kernel flushes while the caller goes on, unless it refuses to.
+    pub fn flush_in_background(&mut self) {
+        // A flush of memory does nothing, and would only be slowed by the detour.
+        if self.file_system == FileSystem::Tmpfs {
+            return;
+        }
+        let tried = Aio::new().and_then(|aio| {
+            aio.wait(aio.submit(self.directory.as_fd(), Scope::All)?)?;
+            Ok(Rc::new(aio))
+        });
+        match tried {
+            Ok(aio) => self.aio = Some(aio),
+            Err(error) => log::warn!(
+                "flushes will hold up all clients, because the kernel refuses Linux AIO: {error}"
+            ),
+        }
     }
 
-    fn mapped(&self, file: fs::File, path: PathBuf) -> Result<Box<dyn File>> {
-        let (access, advice) = (self.access, Advice::Normal);
-        // A draft stays open when it is renamed, so messages call it by its final name.
+    fn mapped(&self, file: fs::File, path: &Path) -> Result<Box<dyn File>> {
+        // A temporary file stays open when it is renamed, so messages call it by its final name.
         let final_name = path
             .to_str()
-            .and_then(|path| path.strip_suffix(DRAFT_SUFFIX))
-            .map(PathBuf::from);
-        let path = final_name.unwrap_or(path);
+            .and_then(|path| path.strip_suffix(TEMP_SUFFIX));
         let mut mapped = MappedFile {
             file,
-            path,
-            access,
-            advice,
+            path: final_name.map_or(path, Path::new).into(),
+            access: self.access,
+            file_system: self.file_system,
+            aio: self.aio.clone(),
+            advice: Advice::Normal,
             mapping: None,
         };
         mapped.map()?;
         Ok(Box::new(mapped))
     }
+}
+
+fn options(access: Access) -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options
+        .read(true)
+        .write(access == Access::Write)
+        .mode(0o600);
+    options
 }
 
 /// A relative path's last ancestor is empty, which the system does not take for the current one.
@@ -129,8 +170,13 @@ impl Disk for MappedDisk {
         self.capacity
     }
 
+    fn available(&self) -> u64 {
+        fstatvfs(&self.directory)
+            .map_or(0, |volume| volume.f_bavail.saturating_mul(volume.f_frsize))
+    }
+
     fn fresh_salt(&mut self) -> u32 {
-        RandomState::new().hash_one(()) as u32
+        random::number() as u32
     }
 
     fn list(&self) -> Result<Vec<String>> {
@@ -144,16 +190,19 @@ impl Disk for MappedDisk {
 
     fn create(&mut self, name: &str) -> Result<Box<dyn File>> {
         let path = self.path.join(name);
-        match self.options().create(true).truncate(true).open(&path) {
-            Ok(file) => self.mapped(file, path),
+        let created = options(self.access).create(true).truncate(true).open(&path);
+        let prepared =
+            created.and_then(|file| self.file_system.prepare_new_file(&file).map(|()| file));
+        match prepared {
+            Ok(file) => self.mapped(file, &path),
             Err(error) => Err(full_or_failed("create", &path, &error)),
         }
     }
 
     fn open(&mut self, name: &str) -> Result<Option<Box<dyn File>>> {
         let path = self.path.join(name);
-        match self.options().open(&path) {
-            Ok(file) => self.mapped(file, path).map(Some),
+        match options(self.access).open(&path) {
+            Ok(file) => self.mapped(file, &path).map(Some),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(failed("open", &path, &error)),
         }
@@ -175,17 +224,68 @@ impl Disk for MappedDisk {
         }
     }
 
-    fn flush_directory(&mut self) -> Result<()> {
-        self.directory
-            .sync_all()
-            .map_err(|error| failed("flush", &self.path, &error))
+    fn flush_directory(&mut self) -> Box<dyn Flush> {
+        start_flush(self.aio.as_ref(), &self.directory, Scope::All, &self.path)
+    }
+
+    fn flush_notifier(&self) -> Option<BorrowedFd<'_>> {
+        self.aio.as_deref().map(Aio::notifier)
+    }
+}
+
+/// A flush that the kernel has no room to queue blocks instead.
+fn start_flush(
+    aio: Option<&Rc<Aio>>,
+    file: &fs::File,
+    scope: Scope,
+    path: &Rc<Path>,
+) -> Box<dyn Flush> {
+    if let Some(aio) = aio
+        && let Ok(ticket) = aio.submit(file.as_fd(), scope)
+    {
+        return Box::new(BackgroundFlush {
+            aio: aio.clone(),
+            ticket,
+            path: path.clone(),
+        });
+    }
+    let flushed = match scope {
+        Scope::Data => file.sync_data(),
+        Scope::All => file.sync_all(),
+    };
+    Box::new(flushed.map_err(|error| failed("flush", path, &error)))
+}
+
+struct BackgroundFlush {
+    aio: Rc<Aio>,
+    ticket: u64,
+    path: Rc<Path>,
+}
+
+impl Flush for BackgroundFlush {
+    fn poll(&mut self) -> Option<Result<()>> {
+        let flushed = self.aio.poll(self.ticket)?;
+        Some(flushed.map_err(|error| failed("flush", &self.path, &error)))
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        let flushed = self.aio.wait(self.ticket);
+        flushed.map_err(|error| failed("flush", &self.path, &error))
+    }
+}
+
+impl Drop for BackgroundFlush {
+    fn drop(&mut self) {
+        self.aio.forget(self.ticket);
     }
 }
 
 struct MappedFile {
     file: fs::File,
-    path: PathBuf,
+    path: Rc<Path>,
     access: Access,
+    file_system: FileSystem,
+    aio: Option<Rc<Aio>>,
     advice: Advice,
     /// Covers the whole file. An empty file cannot be mapped.
     mapping: Option<MmapRaw>,
@@ -235,7 +335,12 @@ impl File for MappedFile {
             self.file.set_len(new)
         };
         self.map()?;
-        resized.map_err(|error| full_or_failed("resize", &self.path, &error))
+        resized.map_err(|error| match error.kind() {
+ErrorKind::Unsupported => StoreError::Io(format!(
+"cannot keep a store in {}: its file system ({}) cannot allocate room ahead of a write (fallocate)",
+self.path.parent().unwrap_or(&self.path).display(), self.file_system.name())),
+_ => full_or_failed("resize", &self.path, &error),
+})
     }
 
     fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
@@ -245,8 +350,9 @@ impl File for MappedFile {
             "a write past the end of a file"
         );
         let has_small_folios = self.advice == Advice::Random && self.access == Access::Write;
+        let may_store = has_small_folios && self.file_system.overwrites_in_place();
         match &self.mapping {
-            Some(mapping) if bytes.len() < LARGE_WRITE && has_small_folios => {
+            Some(mapping) if bytes.len() < LARGE_WRITE && may_store => {
                 // SAFETY: the range is within the mapping, which is writable, and `&mut self`
                 // rules out any other reference into it.
                 unsafe {
@@ -262,10 +368,36 @@ impl File for MappedFile {
         }
     }
 
-    fn flush(&mut self) -> Result<()> {
-        self.file
-            .sync_data()
-            .map_err(|error| failed("flush", &self.path, &error))
+    fn flush(&mut self) -> Box<dyn Flush> {
+        start_flush(self.aio.as_ref(), &self.file, Scope::Data, &self.path)
+    }
+
+    fn is_cached(&self, bytes: Range<usize>) -> bool {
+        let page = rustix::param::page_size();
+        let end = bytes.end.min(self.bytes().len());
+        let wanted = &self.bytes()[(bytes.start / page * page).min(end)..end];
+        let mut pages = vec![1_u8; wanted.len().div_ceil(page)];
+        // SAFETY: the range is mapped, and `pages` has a byte for each of its pages. A failed call
+        // leaves them as they are, so that the caller goes on to read.
+        unsafe {
+            libc::mincore(
+                wanted.as_ptr().cast_mut().cast(),
+                wanted.len(),
+                pages.as_mut_ptr(),
+            )
+        };
+        pages.iter().all(|page| page & 1 == 1)
+    }
+
+    fn read_ahead(&self, bytes: Range<usize>) {
+        // The kernel cuts each request down to the drive's read-ahead size, which may be this small.
+        const REQUEST_BYTES: usize = 128 << 10;
+        let Some(mapping) = &self.mapping else { return };
+        let end = bytes.end.min(mapping.len());
+        for start in (bytes.start..end).step_by(REQUEST_BYTES) {
+            let _only_a_hint =
+                mapping.advise_range(Advice::WillNeed, start, REQUEST_BYTES.min(end - start));
+        }
     }
 
     /// Read-ahead makes large page-cache folios, and a store through the mapping dirties a whole one.

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::{Disk, File};
+use super::{Disk, File, Flush};
 use crate::store::error::{Result, StoreError};
 
 /// Clones share their files, so a test can start a second store on what the first one left.
@@ -23,12 +23,11 @@ type Home = Rc<Cell<Vec<u8>>>;
 
 impl MemoryDisk {
     pub fn new(capacity: u64) -> Self {
-        let (files, used, salts) = Default::default();
         Self(Rc::new(Volume {
-            files,
+            files: RefCell::default(),
             capacity,
-            used,
-            salts,
+            used: Cell::new(0),
+            salts: Cell::new(0),
         }))
     }
 
@@ -54,6 +53,10 @@ impl Disk for MemoryDisk {
 
     fn capacity(&self) -> u64 {
         self.0.capacity
+    }
+
+    fn available(&self) -> u64 {
+        self.0.capacity - self.used()
     }
 
     /// Distinct is enough: no stale or foreign bytes can get into these files.
@@ -95,8 +98,8 @@ impl Disk for MemoryDisk {
         Ok(())
     }
 
-    fn flush_directory(&mut self) -> Result<()> {
-        Ok(())
+    fn flush_directory(&mut self) -> Box<dyn Flush> {
+        Box::new(Ok(()))
     }
 }
 
@@ -137,8 +140,8 @@ impl File for MemoryFile {
         Ok(())
     }
 
-    fn flush(&mut self) -> Result<()> {
-        Ok(())
+    fn flush(&mut self) -> Box<dyn Flush> {
+        Box::new(Ok(()))
     }
 }
 

@@ -3,9 +3,15 @@
 //! Until it is flushed, a change may or may not survive power loss, in any order and sector by
 //! sector. That holds for a file's bytes and length, and for the directory's names.
 
+mod aio;
+mod file_system;
 mod mapped;
 mod memory;
 
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+
+pub use file_system::explain_bus_errors;
 pub use mapped::{Access, MappedDisk};
 pub use memory::MemoryDisk;
 
@@ -17,6 +23,9 @@ pub trait Disk {
 
     /// The size of the whole file system, in bytes.
     fn capacity(&self) -> u64;
+
+    /// The bytes that are free on the file system now.
+    fn available(&self) -> u64;
 
     /// A number that nobody can predict.
     fn fresh_salt(&mut self) -> u32;
@@ -35,9 +44,14 @@ pub trait Disk {
     /// Succeeds if there is no such file.
     fn remove(&mut self, name: &str) -> Result<()>;
 
-    /// Makes the directory's names durable. Never fails with `Full`.
+    /// Starts to make the directory's present names durable.
     #[track_caller]
-    fn flush_directory(&mut self) -> Result<()>;
+    fn flush_directory(&mut self) -> Box<dyn Flush>;
+
+    /// Becomes readable each time a flush ends. `None` if flushes end before they return.
+    fn flush_notifier(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
 }
 
 pub trait File {
@@ -49,10 +63,40 @@ pub trait File {
     /// Overwrites bytes within the file's length.
     fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()>;
 
-    /// Makes the file's bytes and length durable. Never fails with `Full`.
+    /// Starts to make the file's present bytes and length durable. The file may be changed or
+    /// dropped meanwhile.
     #[track_caller]
-    fn flush(&mut self) -> Result<()>;
+    fn flush(&mut self) -> Box<dyn Flush>;
 
     /// A hint that the file, which is not yet cached, is about to take many small writes.
     fn expect_appends(&mut self) {}
+
+    /// Whether these bytes can be read without waiting for the drive.
+    fn is_cached(&self, _bytes: Range<usize>) -> bool {
+        true
+    }
+
+    /// Starts to read these bytes from the drive, and does not wait for them.
+    fn read_ahead(&self, _bytes: Range<usize>) {}
+}
+
+/// A flush that has been started. It never fails with `Full`.
+#[must_use]
+pub trait Flush {
+    /// The outcome, once there is one. It is not asked for again after that.
+    fn poll(&mut self) -> Option<Result<()>>;
+
+    /// Blocks until the flush has ended.
+    fn wait(&mut self) -> Result<()>;
+}
+
+/// A flush that ended before it returned.
+impl Flush for Result<()> {
+    fn poll(&mut self) -> Option<Self> {
+        Some(self.clone())
+    }
+
+    fn wait(&mut self) -> Self {
+        self.clone()
+    }
 }

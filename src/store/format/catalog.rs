@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::message::{Address, Timestamp, Xid};
-use crate::store::{CursorId, Extent};
+use crate::store::{CursorId, DestinationId, Extent, Stamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -17,15 +17,16 @@ pub enum Destination {
     },
     /// Holds messages for one subscription alone, and goes when that does.
     Private,
+    /// Like `Private`, but its messages count as those of the named destination `parent`.
+    Side { parent: DestinationId },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Subscription {
     Durable(Box<Durable>),
     /// The one place that all of a queue's consumers share.
     Queue,
-    /// A plain subscriber that fell behind. It ends with its consumer, or with the broker.
+    /// A non-durable subscriber that fell behind. It ends with its consumer, or with the broker.
     Transient,
     /// Is owed the messages that a topic retains.
     Retention,
@@ -35,6 +36,26 @@ pub enum Subscription {
     Transaction(Box<Transaction>),
     /// Is owed the messages that a link has yet to get to another broker.
     Forwarder(Box<Forwarder>),
+    SetAside(Box<SetAside>),
+}
+
+/// The backlog that a durable had when it was reset.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SetAside {
+    pub durable: Durable,
+    pub since: Timestamp,
+    /// It is owed no message with a later stamp.
+    pub through: Stamp,
+}
+
+/// Keeps apart the attributes of different parts of the broker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Namespace {
+    /// Facts about the store as a whole.
+    Broker,
+    /// The user to whom the names of temporary destinations with one prefix belong.
+    TemporaryNames,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,7 +68,8 @@ pub struct Forwarder {
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct DurableName {
-    pub client_id: String,
+    /// A global subscription has none.
+    pub client_id: Option<String>,
     pub name: String,
     /// The client ID policy is part of the identity.
     pub unrestricted: bool,
@@ -56,7 +78,10 @@ pub struct DurableName {
 /// Quoted and escaped, so that it is safe in a log.
 impl fmt::Display for DurableName {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{:?} of client {:?}", self.name, self.client_id)
+        match &self.client_id {
+            Some(client_id) => write!(formatter, "{:?} of client {client_id:?}", self.name),
+            None => write!(formatter, "{:?} (global)", self.name),
+        }
     }
 }
 
@@ -66,14 +91,57 @@ pub struct Durable {
     /// May be a pattern or a composite.
     pub topic: String,
     pub selector: Option<String>,
-    /// The selector converts text properties to the type they are compared with.
-    pub converts_text: bool,
+    pub conversion: Conversion,
+    /// Messages up to this stamp were selected under an earlier selector, and stay owed.
+    pub selected_through: Option<Stamp>,
     pub no_local: bool,
     /// The user whose it is.
     pub owner: Option<String>,
     pub paused: bool,
     /// While set, retained messages from this time on are being made pending again.
     pub rewinding_to: Option<Timestamp>,
+    pub kind: DurableKind,
+    /// What a protocol keeps with the subscription. A change to it is no reset.
+    pub options: Vec<u8>,
+}
+
+impl Durable {
+    /// An unshared durable that takes all of the topic's messages.
+    pub fn new(identity: DurableName, topic: String) -> Self {
+        Self {
+            identity,
+            topic,
+            selector: None,
+            conversion: Conversion::Never,
+            selected_through: None,
+            no_local: false,
+            owner: None,
+            paused: false,
+            rewinding_to: None,
+            kind: DurableKind::Unshared,
+            options: Vec::new(),
+        }
+    }
+}
+
+/// Whether a selector converts a text property to the type that it is compared with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Conversion {
+    Never,
+    Always,
+    /// No client has attached yet, so a message is kept if either reading selects it.
+    Undecided,
+}
+
+/// The kinds of named subscriptions in JMS 2.0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DurableKind {
+    Unshared,
+    Shared,
+    /// It ends with its last consumer.
+    SharedNonDurable,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -101,7 +169,7 @@ pub enum Phase {
 
 /// What changes too often to be part of a subscription's definition.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Notes {
+pub struct Status {
     /// `None` while it has a consumer.
     pub offline_since: Option<Timestamp>,
     /// How many of its missed messages the subscriber has acknowledged hearing of.

@@ -10,7 +10,9 @@ use byteorder::{ByteOrder, LittleEndian};
 use crate::store::error::{Result, StoreError};
 
 pub const HEADER_LEN: usize = 20;
-pub const FORMAT_VERSION: u32 = 1;
+/// The version that is written. Each version only adds kinds of records and fields to the one
+/// before, so one reader serves them all.
+pub const FORMAT_VERSION: u32 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileKind {
@@ -39,7 +41,7 @@ impl FileKind {
         header
     }
 
-    /// The salt, or `None` if the header is damaged. An intact header of another version is an
+    /// The salt, or `None` if the header is damaged. An intact header of a later version is an
     /// error, so that such a file is never taken for a damaged one.
     pub fn salt_of(self, file: &str, bytes: &[u8]) -> Result<Option<u32>> {
         let Some(header) = bytes.first_chunk::<HEADER_LEN>() else {
@@ -49,7 +51,7 @@ impl FileKind {
         if !header.starts_with(self.magic()) || checksum != crc32fast::hash(&header[..16]) {
             return Ok(None);
         }
-        if version != FORMAT_VERSION {
+        if !(1..=FORMAT_VERSION).contains(&version) {
             return Err(StoreError::UnknownVersion {
                 file: file.into(),
                 version,

@@ -169,7 +169,7 @@ impl Listing {
             (lane, (first, start..end))
         });
         let lanes = lanes.collect();
-        let is_whole = end == file.len() && file.starts_with(&FileKind::Index.header(salt));
+        let is_whole = end == file.len() && FileKind::Index.salt_of("", file) == Ok(Some(salt));
         is_whole.then_some(Self { salt, lanes }).ok_or(BadIndex)
     }
 

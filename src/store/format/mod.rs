@@ -8,10 +8,15 @@ pub mod frame;
 pub mod header;
 pub mod index;
 pub mod names;
+mod outcomes;
 pub mod record;
+mod room;
 pub mod segment;
+mod stored_subscription;
 
 use serde::Serialize;
+
+pub use room::Room;
 
 pub fn encode(value: &impl Serialize, out: &mut Vec<u8>) {
     postcard::to_io(value, out)

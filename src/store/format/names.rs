@@ -7,11 +7,14 @@ use crate::store::{Position, SegmentId};
 /// Preallocated room that a full disk cannot take away.
 pub const RESERVE: &str = "reserve";
 
+/// An empty file that carries the lock, because a lock on a directory does not reach other hosts.
+pub const LOCK: &str = "lock";
+
 /// A directory that exists while a repair replaces the files. Meanwhile they are no store.
 pub const UNFINISHED_REPAIR: &str = "unfinished-repair";
 
 /// Ends the name of a file that is still being written, and means nothing after a crash.
-pub const DRAFT_SUFFIX: &str = ".tmp";
+pub const TEMP_SUFFIX: &str = ".tmp";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

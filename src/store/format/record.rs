@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use super::catalog::{Destination, Notes, Subscription};
+use super::catalog::{Destination, Namespace, Status, Subscription};
 use super::frame::{FRAME_HEAD_LEN, Frame};
 use super::index::Entry;
 use super::names::SegmentName;
@@ -32,7 +32,8 @@ pub enum Record<'a> {
         due: Option<Timestamp>,
     },
     /// One subscription's dealings with some messages.
-    Moved {
+    #[serde(rename = "moved")]
+    CursorUpdate {
         cursor: CursorId,
         change: Change,
         extents: Cow<'a, [Extent]>,
@@ -66,12 +67,15 @@ pub enum Record<'a> {
     SubscriptionDeleted {
         id: SubscriptionId,
     },
-    Noted {
+    #[serde(rename = "noted")]
+    SubscriptionStatus {
         id: SubscriptionId,
-        notes: Notes,
+        #[serde(rename = "notes")]
+        status: Status,
     },
     /// Counts messages that went by without being stored.
-    Passed {
+    #[serde(rename = "passed")]
+    UnstoredCounts {
         destination: DestinationId,
         published: u64,
         outcomes: Outcomes,
@@ -88,9 +92,27 @@ pub enum Record<'a> {
         before: Stamp,
     },
     /// `output` holds whatever is live in `inputs`, whose files can now be deleted.
-    Swapped {
+    #[serde(rename = "swapped")]
+    Compacted {
         inputs: Vec<SegmentId>,
         output: Option<(SegmentName, u32)>,
+    },
+    /// The subscription is owed what the destination gets from now on. Compaction does not carry
+    /// this record along, so it is only for subscriptions that a restart deletes.
+    Attached {
+        subscription: SubscriptionId,
+        destination: DestinationId,
+    },
+    /// The stamps from `from` on are this many milliseconds ahead of the wall clock.
+    ClockOffset {
+        from: Stamp,
+        millis: u64,
+    },
+    /// Sets an attribute or, without a value, removes it.
+    Attribute {
+        namespace: Namespace,
+        key: &'a str,
+        value: Option<&'a [u8]>,
     },
 }
 
@@ -106,12 +128,31 @@ pub enum Change {
     Settled(Cause),
     /// Settled before, and owed again.
     Revived,
+    /// Back from a consumer because the broker stopped. The next delivery is a repeat, but the
+    /// application is not known to have failed the message.
+    Interrupted,
 }
 
 impl<'a> Record<'a> {
     /// The record, and the bytes that follow it.
     pub fn decode(body: &'a [u8]) -> Option<(Self, &'a [u8])> {
         postcard::take_from_bytes(body).ok()
+    }
+
+    /// The id of what a definition defines.
+    pub fn subject(&self) -> Option<u64> {
+        match self {
+            Self::Destination { id, .. } => Some(id.0),
+            Self::Subscription { id, .. } => Some(id.0),
+            _ => None,
+        }
+    }
+
+    /// Gives a definition its place in the catalog lane.
+    pub fn place_in_catalog(&mut self, place: Seq) {
+        if let Self::Destination { seq, .. } | Self::Subscription { seq, .. } = self {
+            *seq = place;
+        }
     }
 
     /// The index entry for this record in `frame`, if it is one that has a place in a lane.

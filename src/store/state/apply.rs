@@ -18,18 +18,23 @@ const HIGHEST_ID: u64 = 1 << 56;
 
 /// The record cannot belong to the log so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Unfit(pub &'static str);
+pub struct InvalidRecord(pub &'static str);
 
 impl State {
     /// `size` is that of the record's frame, which starts `at`.
-    pub fn apply(&mut self, record: &Record<'_>, at: Position, size: usize) -> Result<(), Unfit> {
+    pub fn apply(
+        &mut self,
+        record: &Record<'_>,
+        at: Position,
+        size: usize,
+    ) -> Result<(), InvalidRecord> {
         if let Some((lane, entry)) = record.entry_at(at.offset as usize, size) {
             self.add_to_lane(lane, at.segment, &entry)?;
         }
         let placed = |seq: &Seq| Extent::new(seq.alone(), size as u64);
         match record {
             Record::Mark | Record::Sealed | Record::Message { .. } => {}
-            Record::Moved {
+            Record::CursorUpdate {
                 cursor,
                 change,
                 extents,
@@ -73,12 +78,12 @@ impl State {
                 }
             }
             Record::SubscriptionDeleted { id } => self.delete_subscription(*id),
-            Record::Noted { id, notes } => {
+            Record::SubscriptionStatus { id, status } => {
                 if let Some(row) = self.subscriptions.get_mut(id) {
-                    row.notes = *notes;
+                    row.status = *status;
                 }
             }
-            Record::Passed {
+            Record::UnstoredCounts {
                 destination,
                 published,
                 outcomes,
@@ -97,21 +102,50 @@ impl State {
                     .note(producer, *sequence, *pinned, self.counters.last_stamp);
             }
             Record::ProducersForgotten { before } => self.producers.forget(*before),
-            Record::Swapped { inputs, output } => self.placement.swap(inputs, *output),
+            Record::Compacted { inputs, output } => self.placement.swap(inputs, *output),
+            Record::Attached {
+                subscription,
+                destination,
+            } => {
+                let lanes: Vec<_> = self.lanes_of(*destination).map(|(id, _)| id).collect();
+                for lane in lanes {
+                    self.attach(*subscription, lane);
+                }
+            }
+            Record::ClockOffset { from, millis } => self.set_clock_offset(*from, *millis),
+            Record::Attribute {
+                namespace,
+                key,
+                value,
+            } => {
+                let key = (*namespace, (*key).to_owned());
+                match value {
+                    Some(value) => self.attributes.insert(key, value.to_vec()),
+                    None => drop(self.attributes.remove(&key)),
+                }
+            }
         }
         Ok(())
     }
 
-    /// Applies one extent of a [`Record::Moved`].
+    /// Applies one extent of a [`Record::CursorUpdate`].
     pub(in crate::store) fn move_cursor(&mut self, id: CursorId, change: Change, extent: Extent) {
         let (Some(cursor), Some(lane)) = (self.cursors.get_mut(&id), self.lanes.get_mut(&id.lane))
         else {
             return;
         };
+        if !std::mem::replace(&mut cursor.is_advanced, true) {
+            self.advanced.insert(id);
+        }
         match change {
             Change::Dispatched => cursor.dispatch(lane, extent.seqs()),
-            Change::Returned { seen } => cursor.take_back(lane, extent.seqs(), seen),
-            Change::Revived => cursor.revive(lane, extent),
+            Change::Returned { .. } | Change::Interrupted => {
+                cursor.take_back(lane, extent.seqs(), change)
+            }
+            Change::Revived => {
+                cursor.revive(lane, extent);
+                self.revivals += 1;
+            }
             Change::Settled(cause) => {
                 cursor.settle(lane, extent, cause);
                 self.note_unswept(id.lane, extent.seqs());
@@ -119,13 +153,18 @@ impl State {
         }
     }
 
-    fn add_to_lane(&mut self, id: LaneId, segment: SegmentId, entry: &Entry) -> Result<(), Unfit> {
+    fn add_to_lane(
+        &mut self,
+        id: LaneId,
+        segment: SegmentId,
+        entry: &Entry,
+    ) -> Result<(), InvalidRecord> {
         if self.lanes.get(&id).map(|lane| lane.end) != Some(entry.seq) {
             self.open_lane(id)?;
             self.extend_lane(id, entry.seq)?;
         }
         let lane = self.lanes.get_mut(&id).filter(|lane| lane.end == entry.seq);
-        let lane = lane.ok_or(Unfit("a message repeats a sequence number"))?;
+        let lane = lane.ok_or(InvalidRecord("a message repeats a sequence number"))?;
         lane.end = entry.seq.next();
         lane.live += entry.extent().tally;
         if id != LaneId::CATALOG {
@@ -137,14 +176,14 @@ impl State {
     }
 
     /// A further priority's lane starts with a cursor for each subscriber of the main one.
-    fn open_lane(&mut self, id: LaneId) -> Result<(), Unfit> {
+    fn open_lane(&mut self, id: LaneId) -> Result<(), InvalidRecord> {
         if self.lanes.get(&id).is_some() {
             return Ok(());
         }
         let destination = id.destination();
         let is_known = self.destinations.get(&destination).is_some();
         if id != LaneId::CATALOG && !(is_known && id == destination.lane(id.priority())) {
-            return Err(Unfit("a message's destination is unknown"));
+            return Err(InvalidRecord("a message's destination is unknown"));
         }
         self.lanes.insert(id, Lane::default());
         let subscribers: Vec<_> = self.subscribers(destination, SubscriptionId(0)).collect();
@@ -155,13 +194,13 @@ impl State {
     }
 
     /// A record speaks of messages up to `end`. Those that the lane has not seen were lost.
-    fn extend_lane(&mut self, id: LaneId, end: Seq) -> Result<(), Unfit> {
+    fn extend_lane(&mut self, id: LaneId, end: Seq) -> Result<(), InvalidRecord> {
         let Some(lane) = self.lanes.get_mut(&id).filter(|lane| lane.end < end) else {
             return Ok(());
         };
         let gap = Extent::new(lane.end..end, 0);
         if gap.tally.messages > WIDEST_GAP && lane.live.messages > 0 {
-            return Err(Unfit("a sequence number is far ahead of its lane"));
+            return Err(InvalidRecord("a sequence number is far ahead of its lane"));
         }
         lane.end = end;
         lane.live += gap.tally;
@@ -198,27 +237,34 @@ impl State {
         if id != LaneId::CATALOG {
             self.live -= total;
         }
-        let spans = removed.iter().map(|extent| extent.seqs());
-        let Some(span) = spans.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)) else {
+        removed.sort_unstable_by_key(|extent| extent.first);
+        let (Some(first), Some(last)) = (removed.first(), removed.last()) else {
             return;
         };
-        let exempt = |cursor: &mut Cursor| {
-            let exempt = cursor.exempt(&removed, span.end, total, cause);
-            if cursor.is_subscriber {
-                lane.outcomes.count(cause, exempt.wrapping_neg());
+        let span = first.first..last.seqs().end;
+        let first_live = lane.gone.next_absent(Seq(0));
+        let is_level = |id: &CursorId| {
+            let cursor = self.cursors.get_mut(id).expect("an advanced cursor exists");
+            if !cursor.is_untouched(&span) {
+                let exempt = cursor.exempt(&removed, total, cause);
+                cursor.square_bytes(lane);
+                if cursor.is_subscriber {
+                    lane.outcomes.count(cause, exempt.wrapping_neg());
+                }
             }
+            cursor.is_advanced = cursor.first_touched(first_live).is_some();
+            !cursor.is_advanced
         };
         let keys = cursor_keys(id, SubscriptionId(0));
-        self.cursors
-            .update(keys, |cursor| !cursor.is_untouched(&span), exempt);
+        self.advanced.extract_if(keys, is_level).for_each(drop);
         for extent in removed {
             self.placement.remove(id, extent, &lane.gone);
         }
     }
 
-    fn claim_id(&mut self, id: u64) -> Result<(), Unfit> {
+    fn claim_id(&mut self, id: u64) -> Result<(), InvalidRecord> {
         if !(1..HIGHEST_ID).contains(&id) {
-            return Err(Unfit("an id is out of range"));
+            return Err(InvalidRecord("an id is out of range"));
         }
         self.counters.last_id = self.counters.last_id.max(id);
         Ok(())
@@ -233,7 +279,7 @@ impl State {
         id: DestinationId,
         definition: &Destination,
         record: Extent,
-    ) -> Result<(), Unfit> {
+    ) -> Result<(), InvalidRecord> {
         self.claim_id(id.0)?;
         let definition = definition.clone();
         if let Some(row) = self.destinations.get_mut(&id) {
@@ -267,7 +313,17 @@ impl State {
                 self.detach(cursor);
             }
             self.live -= live;
-            self.lanes.remove(&lane);
+            let counts = self.lanes.remove(&lane).expect("the lane was just listed");
+            if let Destination::Side { parent } = row.definition
+                && let Some(parent) = self.destinations.get_mut(&parent)
+            {
+                // The parent's totals included this lane, and must not fall.
+                parent.published_unstored += counts
+                    .end
+                    .0
+                    .saturating_sub(counts.outcomes[Cause::Filtered]);
+                parent.outcomes_unstored = parent.outcomes_unstored + counts.outcomes;
+            }
             self.unswept.remove(&lane);
             self.placement.remove_lane(lane);
         }
@@ -278,7 +334,7 @@ impl State {
         id: SubscriptionId,
         definition: &Subscription,
         record: Extent,
-    ) -> Result<(), Unfit> {
+    ) -> Result<(), InvalidRecord> {
         self.claim_id(id.0)?;
         let definition = definition.clone();
         if let Some(row) = self.subscriptions.get_mut(&id) {
@@ -286,13 +342,13 @@ impl State {
             let earlier = std::mem::replace(&mut row.record, record);
             self.supersede(earlier);
         } else {
-            let (notes, earlier_outcomes) = Default::default();
+            let (status, earlier_outcomes) = Default::default();
             self.subscriptions.insert(
                 id,
                 SubscriptionRow {
                     definition,
                     record,
-                    notes,
+                    status,
                     earlier_outcomes,
                 },
             );
@@ -315,20 +371,21 @@ impl State {
             self.lanes.get_mut(&id),
         ) && self.attachments.insert((subscription, id))
         {
-            let cursor = Cursor::at_end(lane, row.definition != Subscription::Retention);
-            self.cursors.insert(
-                CursorId {
-                    lane: id,
-                    subscription,
-                },
-                cursor,
-            );
+            let id = CursorId {
+                lane: id,
+                subscription,
+            };
+            let mut cursor = Cursor::at_end(lane, row.definition != Subscription::Retention);
+            cursor.is_advanced = lane.live.messages > 0;
+            self.advanced.extend(cursor.is_advanced.then_some(id));
+            self.cursors.insert(id, cursor);
         }
     }
 
     /// What the subscription was still owed here counts as purged.
     fn detach(&mut self, id: CursorId) {
         self.attachments.remove(&(id.subscription, id.lane));
+        self.advanced.remove(&id);
         let (Some(cursor), Some(lane)) = (self.cursors.remove(&id), self.lanes.get_mut(&id.lane))
         else {
             return;

@@ -1,7 +1,7 @@
 //! Lanes and cursors: what exists, and what each subscription is owed of it.
 //!
-//! A cursor keeps its counts as differences from its lane's. Publishing or expiring a message
-//! therefore changes the lane alone, and every absent subscriber's counts are still exact.
+//! A cursor keeps its counts as differences from its lane's. Publishing a message therefore changes
+//! the lane alone, and removing one also changes only the cursors that have dealt with it.
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -10,7 +10,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::SeqSet;
-use crate::store::{Cause, Extent, Outcomes, Seq, Tally};
+use super::deliveries::{Deliveries, DeliveryCounts};
+use crate::store::{Cause, Change, Extent, Outcomes, Seq, Tally};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Lane {
@@ -33,11 +34,11 @@ pub struct Cursor {
     /// The offset and the ack bitmap. The offset also moves over messages that are gone.
     pub settled: SeqSet,
     /// In flight: at a consumer, or acknowledged in a transaction that has not committed.
-    pub out: SeqSet,
+    pub in_flight: SeqSet,
     /// For a message that came back seen, how often it did.
-    deliveries: BTreeMap<Seq, u32>,
+    deliveries: DeliveryCounts,
     /// Removed from the lane while in flight here: their bytes and cause, counted if they return.
-    overtaken: BTreeMap<Seq, (u64, Cause)>,
+    removed_in_flight: BTreeMap<Seq, (u64, Cause)>,
     /// The subscription's selector has been applied to everything below.
     pub scanned: Seq,
     /// The lane's live messages that are not pending here.
@@ -49,6 +50,9 @@ pub struct Cursor {
     /// A hint: nothing below waits. It saves walking what is in flight again and again.
     #[serde(skip)]
     waiting_from: Cell<Seq>,
+    /// Whether the cursor is in `State::advanced`.
+    #[serde(skip)]
+    pub(super) is_advanced: bool,
 }
 
 impl Cursor {
@@ -57,14 +61,15 @@ impl Cursor {
         lane.subscribers = lane.subscribers.wrapping_add(is_subscriber.into());
         Self {
             settled: SeqSet::below(lane.end),
-            out: SeqSet::default(),
-            deliveries: BTreeMap::new(),
-            overtaken: BTreeMap::new(),
+            in_flight: SeqSet::default(),
+            deliveries: DeliveryCounts::default(),
+            removed_in_flight: BTreeMap::new(),
             scanned: lane.end,
             not_pending: lane.live,
             outcomes: lane.removed.negated(),
             is_subscriber,
             waiting_from: Cell::new(lane.end),
+            is_advanced: false,
         }
     }
 
@@ -78,8 +83,8 @@ impl Cursor {
     }
 
     /// How often the message was delivered and came back.
-    pub fn deliveries(&self, seq: Seq) -> u32 {
-        self.deliveries.get(&seq).copied().unwrap_or(0)
+    pub fn deliveries(&self, seq: Seq) -> Deliveries {
+        self.deliveries.get(seq)
     }
 
     /// The lowest seq from `from` on that is pending and still in the lane.
@@ -107,7 +112,7 @@ impl Cursor {
     fn search_waiting(&self, lane: &Lane, mut from: Seq) -> Option<Seq> {
         loop {
             let owed = self.next_owed(lane, from)?;
-            from = self.out.next_absent(owed);
+            from = self.in_flight.next_absent(owed);
             if from == owed {
                 return Some(owed);
             }
@@ -119,27 +124,27 @@ impl Cursor {
     }
 
     pub fn is_waiting(&self, lane: &Lane, seq: Seq) -> bool {
-        self.is_owed(lane, seq) && !self.out.contains(seq)
+        self.is_owed(lane, seq) && !self.in_flight.contains(seq)
     }
 
     pub(super) fn dispatch(&mut self, lane: &Lane, mut seqs: Range<Seq>) {
         while let Some(owed) = self.first_owed(lane, seqs.clone()) {
             seqs.start = owed.end;
-            self.out.insert(owed);
+            self.in_flight.insert(owed);
         }
     }
 
-    pub(super) fn take_back(&mut self, lane: &mut Lane, seqs: Range<Seq>, seen: bool) {
-        if seen {
-            for seq in self.out.ranges(seqs.clone()).flat_map(each_seq) {
-                let deliveries = self.deliveries.entry(seq).or_default();
-                *deliveries = deliveries.saturating_add(1);
+    pub(super) fn take_back(&mut self, lane: &mut Lane, seqs: Range<Seq>, change: Change) {
+        if change != (Change::Returned { seen: false }) {
+            for returned in self.in_flight.ranges(seqs.clone()) {
+                self.deliveries
+                    .increment(returned, change == Change::Interrupted);
             }
         }
-        self.out.remove(seqs.clone());
+        self.in_flight.remove(seqs.clone());
         self.waiting_from.update(|known| known.min(seqs.start));
-        while let Some((seq, (bytes, cause))) = pop_first_in(&mut self.overtaken, &seqs) {
-            self.deliveries.remove(&seq);
+        while let Some((seq, (bytes, cause))) = pop_first_in(&mut self.removed_in_flight, &seqs) {
+            self.deliveries.remove(seq.alone());
             self.count(lane, Tally::one(bytes), cause);
         }
     }
@@ -152,14 +157,23 @@ impl Cursor {
             rest.start = owed.end;
             self.settled.insert(owed);
         }
-        while pop_first_in(&mut self.overtaken, &seqs).is_some() {
+        while pop_first_in(&mut self.removed_in_flight, &seqs).is_some() {
             messages += 1;
         }
-        while pop_first_in(&mut self.deliveries, &seqs).is_some() {}
-        self.out.remove(seqs);
+        self.deliveries.remove(seqs.clone());
+        self.in_flight.remove(seqs);
         self.count(lane, extent.share(messages), cause);
         let first_owed = self.next_owed(lane, Seq(0)).unwrap_or(lane.end);
         self.settled.insert(Seq(0)..first_owed);
+        self.square_bytes(lane);
+    }
+
+    /// Bytes are shared out evenly where a record covers messages of which only some are owed. That
+    /// arises after damage, or after a crash on a full disk, and ends when the backlog is empty.
+    pub(super) fn square_bytes(&mut self, lane: &Lane) {
+        if self.not_pending.messages == lane.live.messages {
+            self.not_pending = lane.live;
+        }
     }
 
     pub(super) fn revive(&mut self, lane: &Lane, extent: Extent) {
@@ -176,33 +190,32 @@ impl Cursor {
 
     /// Whether all of `seqs` that are in the lane simply wait here.
     pub(super) fn is_untouched(&self, seqs: &Range<Seq>) -> bool {
-        let is_clear = |set: &SeqSet| {
-            set.next_present(seqs.start)
-                .is_none_or(|seq| seq >= seqs.end)
-        };
-        is_clear(&self.settled)
-            && is_clear(&self.out)
-            && self.deliveries.range(seqs.clone()).next().is_none()
+        self.first_touched(seqs.start)
+            .is_none_or(|seq| seq >= seqs.end)
     }
 
-    /// The lane has removed `extents`, which lie below `end` and add up to `total`. That counts as
+    /// The lowest seq from `from` on that is settled, is in flight, or has been delivered before.
+    pub(super) fn first_touched(&self, from: Seq) -> Option<Seq> {
+        let marks = [
+            self.settled.next_present(from),
+            self.in_flight.next_present(from),
+            self.deliveries.next_present(from),
+        ];
+        marks.into_iter().flatten().min()
+    }
+
+    /// The lane has removed `extents`, which are in order and add up to `total`. That counts as
     /// `cause` for every cursor. Takes it back for the messages that were not waiting here, and
     /// returns how many those were.
-    pub(super) fn exempt(
-        &mut self,
-        extents: &[Extent],
-        end: Seq,
-        total: Tally,
-        cause: Cause,
-    ) -> u64 {
-        let exempt = if self.settled.offset() >= end {
-            total
-        } else {
-            extents
-                .iter()
-                .map(|extent| self.not_waiting(*extent, cause))
-                .sum()
-        };
+    pub(super) fn exempt(&mut self, mut extents: &[Extent], total: Tally, cause: Cause) -> u64 {
+        let mut exempt = total;
+        while let Some(first) = extents.first() {
+            let unsettled = self.settled.next_absent(first.first);
+            extents = &extents[extents.partition_point(|it| it.seqs().end <= unsettled)..];
+            if let Some(extent) = extents.split_off_first() {
+                exempt -= extent.tally - self.not_waiting(*extent, cause);
+            }
+        }
         self.not_pending -= exempt;
         self.outcomes.count(cause, exempt.messages.wrapping_neg());
         exempt.messages
@@ -211,11 +224,12 @@ impl Cursor {
     fn not_waiting(&mut self, extent: Extent, cause: Cause) -> Tally {
         let seqs = extent.seqs();
         let mut exempt = self.settled.count(seqs.clone());
-        for seq in self.out.ranges(seqs.clone()).flat_map(each_seq) {
-            self.overtaken.insert(seq, (extent.share(1).bytes, cause));
+        for seq in self.in_flight.ranges(seqs.clone()).flat_map(each_seq) {
+            self.removed_in_flight
+                .insert(seq, (extent.share(1).bytes, cause));
             exempt += 1;
         }
-        while pop_first_in(&mut self.deliveries, &seqs).is_some() {}
+        self.deliveries.remove(seqs.clone());
         extent.share(exempt)
     }
 
@@ -224,10 +238,21 @@ impl Cursor {
         let settled: Tally = self.settled.ranges(Seq(0)..Seq::MAX).map(measure).sum();
         self.not_pending = settled
             - self
-                .overtaken
+                .removed_in_flight
                 .values()
                 .map(|(bytes, _)| Tally::one(*bytes))
                 .sum();
+    }
+
+    /// Counts the pending messages from the sets alone.
+    pub(super) fn count_pending(&self, lane: &Lane) -> u64 {
+        let mut count = self.removed_in_flight.len() as u64;
+        let mut rest = Seq(0)..lane.end;
+        while let Some(owed) = self.first_owed(lane, rest.clone()) {
+            count += owed.end.0 - owed.start.0;
+            rest.start = owed.end;
+        }
+        count
     }
 
     pub(super) fn forget_outcomes(&mut self) {

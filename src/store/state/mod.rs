@@ -4,7 +4,9 @@
 //! exceptions are hints that recovery can do without, and say so.
 
 mod apply;
+mod clock;
 mod cursor;
+mod deliveries;
 mod placement;
 mod producers;
 mod salvage;
@@ -16,14 +18,15 @@ use std::ops::{Range, RangeInclusive};
 
 use serde::{Deserialize, Serialize};
 
-pub use apply::Unfit;
+pub use apply::InvalidRecord;
 pub use cursor::{Cursor, Lane};
+pub use deliveries::Deliveries;
 pub use placement::{Placement, Run, RunId, Segment};
 pub use producers::Producers;
 pub use seq_set::SeqSet;
 pub use table::{Saved, Table};
 
-use super::format::catalog::{Destination, Notes, Subscription};
+use super::format::catalog::{Destination, Namespace, Status, Subscription};
 use super::{CursorId, DestinationId, Extent, LaneId, Outcomes, Seq, Stamp, SubscriptionId, Tally};
 use crate::message::MAX_PRIORITY;
 
@@ -48,7 +51,7 @@ pub struct SubscriptionRow {
     pub definition: Subscription,
     /// The definition's record in the catalog lane.
     record: Extent,
-    pub notes: Notes,
+    pub status: Status,
     /// From its cursors in destinations that have been deleted.
     pub earlier_outcomes: Outcomes,
 }
@@ -62,6 +65,14 @@ pub struct State {
     pub cursors: Table<CursorId, Cursor>,
     pub placement: Placement,
     pub producers: Producers,
+    /// From each key on, stamps are that many milliseconds ahead of the wall clock.
+    clock_offsets: Table<Stamp, u64>,
+    pub attributes: Table<(Namespace, String), Vec<u8>>,
+    /// Includes every cursor at which some live message of its lane does not simply wait. Removing
+    /// a message changes no other cursor, so absent subscribers cost a removal nothing.
+    advanced: BTreeSet<CursorId>,
+    /// Counts the times that a settled message became owed again.
+    pub(super) revivals: u64,
     /// The messages that later records speak of, and whose own records were never applied.
     pub gaps: Vec<(LaneId, Range<Seq>)>,
     /// The keys of `cursors`, the other way round.
@@ -74,7 +85,7 @@ pub struct State {
 
 impl State {
     /// In the order that numbers them in a checkpoint.
-    pub fn tables(&mut self) -> [&mut dyn Saved; 8] {
+    pub fn tables(&mut self) -> [&mut dyn Saved; 10] {
         let [segments, retired, runs] = self.placement.tables();
         [
             &mut self.destinations,
@@ -85,6 +96,8 @@ impl State {
             retired,
             runs,
             self.producers.table(),
+            &mut self.clock_offsets,
+            &mut self.attributes,
         ]
     }
 
@@ -95,10 +108,34 @@ impl State {
             .iter()
             .map(|(id, _)| (id.subscription, id.lane))
             .collect();
+        self.advanced = self.cursors.iter().map(|(id, _)| *id).collect();
+        self.cursors
+            .update(.., |_| true, |cursor| cursor.is_advanced = true);
         let lanes = self.lanes.range(LaneId(1)..);
         self.live = lanes.clone().map(|(_, lane)| lane.live).sum();
         self.unswept = lanes.map(|(id, lane)| (*id, Seq(0)..lane.end)).collect();
         self.placement.derive();
+    }
+
+    pub(super) fn check_invariants(&self) {
+        for (id, lane) in self.lanes.iter() {
+            let live = lane.end.0 - lane.gone.count(Seq(0)..lane.end);
+            assert_eq!(lane.live.messages, live, "the live count of {id:?}");
+        }
+        for (id, cursor) in self.cursors.iter() {
+            assert!(
+                self.subscriptions.get(&id.subscription).is_some(),
+                "{id:?} has no subscription"
+            );
+            let lane = self.lanes.get(&id.lane).expect("a cursor has a lane");
+            assert_eq!(
+                cursor.pending(lane).messages,
+                cursor.count_pending(lane),
+                "the pending count of {id:?}"
+            );
+            assert_eq!(cursor.is_advanced, self.advanced.contains(id));
+        }
+        assert_eq!(self.cursors.len(), self.attachments.len());
     }
 
     /// The messages that the store has to keep.
@@ -180,7 +217,7 @@ impl State {
 
     pub fn in_flight(&self, subscription: SubscriptionId) -> u64 {
         self.places(subscription)
-            .map(|(cursor, _)| cursor.out.len())
+            .map(|(cursor, _)| cursor.in_flight.len())
             .sum()
     }
 
@@ -195,6 +232,18 @@ impl State {
             })
     }
 
+    /// The destination whose messages the lane holds: its own, or for a side lane, the parent.
+    pub fn home_of(&self, lane: LaneId) -> DestinationId {
+        match self
+            .destinations
+            .get(&lane.destination())
+            .map(|row| &row.definition)
+        {
+            Some(Destination::Side { parent }) => *parent,
+            _ => lane.destination(),
+        }
+    }
+
     /// For messages to an operator.
     pub fn describe(&self, lane: LaneId, seqs: &Range<Seq>) -> String {
         let (first, last) = (seqs.start.0, seqs.end.0.saturating_sub(1));
@@ -203,15 +252,12 @@ impl State {
         } else {
             format!("messages {first} to {last}")
         };
-        match self
-            .destinations
-            .get(&lane.destination())
-            .map(|row| &row.definition)
-        {
+        let definition = |id| self.destinations.get(&id).map(|row| &row.definition);
+        match definition(self.home_of(lane)) {
             Some(Destination::Named { address, .. }) => {
                 format!("{messages} of {:?}", address.to_string())
             }
-            Some(Destination::Private) => {
+            Some(Destination::Private | Destination::Side { .. }) => {
                 format!("{messages} of a transaction, or of the schedule")
             }
             None => "a spare copy of a definition".into(),

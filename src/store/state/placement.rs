@@ -49,6 +49,8 @@ pub struct Placement {
     pub runs: Table<RunId, Run>,
     /// `runs`, by segment.
     usage: BTreeMap<SegmentId, Usage>,
+    /// The runs that have a due time, by that time.
+    by_due: BTreeSet<(Timestamp, RunId)>,
 }
 
 impl Placement {
@@ -60,6 +62,7 @@ impl Placement {
         self.usage.clear();
         for (id, run) in self.runs.iter() {
             self.usage.entry(run.segment).or_default().add(*id, run);
+            self.by_due.extend(run.due_key(*id));
         }
     }
 
@@ -89,6 +92,20 @@ impl Placement {
         ids.filter_map(|id| Some((*id, *self.runs.get(id)?)))
     }
 
+    /// The runs that have a due time, soonest first.
+    pub fn by_due(&self) -> &BTreeSet<(Timestamp, RunId)> {
+        &self.by_due
+    }
+
+    /// Sets the hint, which only checkpoints keep.
+    pub(in crate::store) fn set_earliest_due(&mut self, id: RunId, due: Timestamp) {
+        if let Some(run) = self.runs.get_mut(&id) {
+            self.by_due.remove(&(run.earliest_due, id));
+            run.earliest_due = due;
+            self.by_due.extend(run.due_key(id));
+        }
+    }
+
     /// `None` if nothing in the segment is live.
     pub fn live_bytes(&self, segment: SegmentId) -> Option<u64> {
         self.usage.get(&segment).map(|usage| usage.live_bytes)
@@ -105,6 +122,10 @@ impl Placement {
         };
         match (self.runs.last_below_mut(&id), self.usage.get_mut(&segment)) {
             (Some((newest, run)), Some(usage)) if newest.lane == lane && run.segment == segment => {
+                if added.earliest_due < run.earliest_due {
+                    self.by_due.remove(&(run.earliest_due, *newest));
+                    self.by_due.insert((added.earliest_due, *newest));
+                }
                 run.absorb(&added);
                 usage.live_bytes = usage.live_bytes.saturating_add(live_bytes);
             }
@@ -176,6 +197,7 @@ impl Placement {
 
     fn insert(&mut self, id: RunId, run: Run) {
         self.usage.entry(run.segment).or_default().add(id, &run);
+        self.by_due.extend(run.due_key(id));
         self.runs.insert(id, run);
     }
 
@@ -183,6 +205,7 @@ impl Placement {
         if let Some(run) = self.runs.remove(&id)
             && let Some(usage) = self.usage.get_mut(&run.segment)
         {
+            self.by_due.remove(&(run.earliest_due, id));
             usage.runs.remove(&id);
             usage.live_bytes = usage.live_bytes.saturating_sub(run.live_bytes);
             if usage.runs.is_empty() {
@@ -193,6 +216,10 @@ impl Placement {
 }
 
 impl Run {
+    fn due_key(&self, id: RunId) -> Option<(Timestamp, RunId)> {
+        (self.earliest_due != Timestamp::NEVER).then_some((self.earliest_due, id))
+    }
+
     fn absorb(&mut self, later: &Self) {
         self.end = later.end;
         self.live_bytes = self.live_bytes.saturating_add(later.live_bytes);

@@ -73,7 +73,7 @@ impl State {
         self.subscriptions.update(
             ..,
             |_| true,
-            |row| (row.notes.missed_told, row.earlier_outcomes) = Default::default(),
+            |row| (row.status.missed_told, row.earlier_outcomes) = Default::default(),
         );
     }
 }

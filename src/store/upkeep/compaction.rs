@@ -5,41 +5,51 @@
 
 use std::collections::BTreeMap;
 
-use super::plan::Survey;
-use crate::store::error::{Result, StoreError};
+use super::plan::SegmentUsage;
+use crate::store::error::Result;
 use crate::store::format::encode;
 use crate::store::format::frame::Head;
 use crate::store::format::header::FileKind;
 use crate::store::format::index::{Entry, HeapIndex};
 use crate::store::format::names::{Origin, SegmentName};
 use crate::store::format::record::Record;
-use crate::store::space::Draft;
-use crate::store::{LaneId, Need, SegmentId, Seq, Store, Stored};
+use crate::store::temp_file::{Publication, TempFile};
+use crate::store::{LaneId, Located, Need, SegmentId, Seq, Store};
 
 /// Each costs a few look-ups, however small it is.
 const RECORDS_PER_STEP: usize = 512;
-/// More than a swap's records take.
-const SWAP_RECORD_BOUND: usize = 1024;
 
-pub struct Compaction {
+pub enum Compaction {
+    Copying(Copying),
+    Publishing(Output, Publication),
+}
+
+/// What the swap needs to know.
+pub struct Output {
+    inputs: Vec<SegmentId>,
+    name: SegmentName,
+    length: u32,
+    index: HeapIndex,
+}
+
+pub struct Copying {
     inputs: Vec<SegmentId>,
     /// How many of them have been started on.
     started: usize,
     /// The next live record of each run in the current input, by offset, and that run's end.
-    heads: BTreeMap<u32, (Stored, Seq)>,
+    heads: BTreeMap<u32, (Located, Seq)>,
     output: SegmentName,
-    draft: Draft,
+    file: TempFile,
     index: HeapIndex,
 }
 
 impl Store {
-    pub(super) fn reclaim(&mut self, survey: &Survey, horizon: SegmentId) -> Result<()> {
-        let dead = survey.dead(horizon);
+    pub(super) fn reclaim(&mut self, usage: &SegmentUsage, horizon: SegmentId) -> Result<()> {
+        let dead = usage.dead(horizon);
         if !dead.is_empty() {
-            self.room_for_swap()?;
-            self.swap(dead, None)?;
+            self.swap(dead, None);
         }
-        let mut inputs = survey.sparse(horizon);
+        let mut inputs = usage.sparse(horizon);
         inputs.retain(|id| self.name_of(*id).is_some());
         if let Some(id) = inputs.first().copied() {
             let salt = self.space.disk.fresh_salt();
@@ -48,45 +58,67 @@ impl Store {
                 origin: Origin::Compacted,
                 salt,
             };
-            let draft = Draft::start(&mut self.space, output.file(), Need::Compaction)?;
-            let (started, heads, index) = Default::default();
-            self.chores.compaction = Some(Compaction {
+            let file = TempFile::start(&mut self.space, output.file(), Need::Compaction)?;
+            let job = Copying {
                 inputs,
-                started,
-                heads,
+                started: 0,
+                heads: BTreeMap::new(),
                 output,
-                draft,
-                index,
-            });
+                file,
+                index: HeapIndex::default(),
+            };
+            self.maintenance.compaction = Some(Compaction::Copying(job));
         }
         Ok(())
     }
 
     pub(super) fn compact_slice(&mut self) -> Result<bool> {
-        let Some(mut job) = self.chores.compaction.take() else {
-            return Ok(false);
-        };
-        match self.copy_slice(&mut job) {
-            Ok(true) => {
-                self.space.disk.flush_directory()?;
-                self.swap(job.inputs, Some((job.output, job.draft.written() as u32)))?;
-                self.heap_indexes.insert(job.output.id, job.index);
+        match self.maintenance.compaction.take() {
+            None => Ok(false),
+            Some(Compaction::Copying(mut job)) => {
+                let has_room = job.file.has_room(&self.space)?;
+                let outcome = if has_room {
+                    self.copy_slice(&mut job)
+                } else {
+                    Ok(false)
+                };
+                self.maintenance.compaction = Some(match outcome {
+                    Ok(false) => Compaction::Copying(job),
+                    Ok(true) => {
+                        let output = Output {
+                            inputs: job.inputs,
+                            name: job.output,
+                            length: job.file.written() as u32,
+                            index: job.index,
+                        };
+                        Compaction::Publishing(output, Publication::Flushing(job.file))
+                    }
+                    Err(error) => return job.file.abandon(&mut self.space).and(Err(error)),
+                });
+                Ok(has_room)
             }
-            Ok(false) => self.chores.compaction = Some(job),
-            Err(error) => return job.draft.abandon(&mut self.space).and(Err(error)),
+            Some(Compaction::Publishing(output, mut publication)) => {
+                let outcome = publication.poll(&mut self.space);
+                if outcome == Ok(true) {
+                    self.swap(output.inputs, Some((output.name, output.length)));
+                    self.heap_indexes.insert(output.name.id, output.index);
+                } else {
+                    self.maintenance.compaction = Some(Compaction::Publishing(output, publication));
+                }
+                outcome
+            }
         }
-        Ok(true)
     }
 
-    /// Returns whether the output is complete, and under its own name.
-    fn copy_slice(&mut self, job: &mut Compaction) -> Result<bool> {
-        let (mut out, written, salt) = (Vec::new(), job.draft.written(), job.output.salt);
+    /// Returns whether the output is complete.
+    fn copy_slice(&mut self, job: &mut Copying) -> Result<bool> {
+        let (mut out, written, salt) = (Vec::new(), job.file.written(), job.output.salt);
         if written == 0 {
             out.extend(FileKind::Segment.header(salt));
         }
         let mut is_complete = false;
         for _ in 0..RECORDS_PER_STEP {
-            let Some(stored) = self.next_live(job) else {
+            let Some(stored) = self.next_to_copy(job) else {
                 let seal = |body: &mut Vec<u8>| encode(&Record::Sealed, body);
                 Head::at(written + out.len()).frame(salt, &mut out, seal);
                 is_complete = true;
@@ -108,15 +140,11 @@ impl Store {
             }
         }
         self.healthy()?;
-        job.draft.append(&mut self.space, &out, is_complete)?;
-        if is_complete {
-            self.room_for_swap()?;
-            job.draft.publish(&mut self.space)?;
-        }
+        job.file.append(&mut self.space, &out)?;
         Ok(is_complete)
     }
 
-    fn next_live(&mut self, job: &mut Compaction) -> Option<Stored> {
+    fn next_to_copy(&mut self, job: &mut Copying) -> Option<Located> {
         loop {
             let Some((_, (stored, run_end))) = job.heads.pop_first() else {
                 let input = *job.inputs.get(job.started)?;
@@ -138,39 +166,28 @@ impl Store {
         }
     }
 
-    fn queue_head(&mut self, job: &mut Compaction, lane: LaneId, mut from: Seq, run_end: Seq) {
-        while let Some(seq) = self
-            .state
-            .lanes
-            .get(&lane)
-            .map(|lane| lane.gone.next_absent(from))
-            && seq < run_end
+    fn queue_head(&mut self, job: &mut Copying, lane: LaneId, from: Seq, run_end: Seq) {
+        if let Some(head) = self
+            .next_live(lane, from)
+            .filter(|head| head.seq() < run_end)
         {
-            if let Some(stored) = self.locate(lane, seq) {
-                job.heads.insert(stored.entry.offset, (stored, run_end));
-                return;
-            }
-            from = seq.next();
+            job.heads.insert(head.entry.offset, (head, run_end));
         }
-    }
-
-    fn room_for_swap(&mut self) -> Result<()> {
-        let has_room = self.make_room(SWAP_RECORD_BOUND, Need::Upkeep);
-        self.healthy()?;
-        has_room.then_some(()).ok_or(StoreError::Full)
     }
 
     /// The swap follows in the log whatever made the dropped records dead, so its flush covers that.
-    fn swap(&mut self, inputs: Vec<SegmentId>, output: Option<(SegmentName, u32)>) -> Result<()> {
+    fn swap(&mut self, inputs: Vec<SegmentId>, output: Option<(SegmentName, u32)>) {
         for input in &inputs {
-            self.shelf.close(*input);
+            self.segment_cache.close(*input);
             self.heap_indexes.remove(input);
+            if let Some(file) = self.name_of(*input).map(SegmentName::file) {
+                self.damage.retain(|damage| damage.file != file);
+            }
         }
-        // Twice, because without it the deleted inputs would be missing, and the store refused.
-        let swapped = Record::Swapped { inputs, output };
-        for _copy in 0..2 {
-            self.record(&swapped, None);
-        }
-        self.flush()
+        // Without this record the deleted inputs would be missing, and the store refused.
+        self.record_twice(Record::Compacted { inputs, output });
+        self.log_deferred();
+        self.maintenance.compaction_revision = self.revision();
+        self.maintenance.awaited = self.revision();
     }
 }

@@ -1,37 +1,54 @@
-//! The chores that write index and checkpoint files, and delete files.
+//! The tasks that write index and checkpoint files, and delete files.
 
+use super::Maintenance;
 use crate::store::checkpoint::CheckpointWriter;
 use crate::store::error::Result;
 use crate::store::format::index::Written;
 use crate::store::format::names::{SegmentName, checkpoint_file};
-use crate::store::space::Draft;
-use crate::store::{Need, Store};
+use crate::store::temp_file::{Publication, TempFile};
+use crate::store::{Need, Position, Store};
 use crate::time::Moment;
+use std::collections::BTreeSet;
 
 pub struct IndexWriter {
     segment: SegmentName,
-    draft: Draft,
+    file: TempFile,
     written: Written,
+    is_complete: bool,
+}
+
+pub enum Checkpointing {
+    Writing(CheckpointWriter),
+    Publishing {
+        position: Position,
+        publication: Publication,
+        /// The deleted segments whose deletion the flush of the directory makes durable.
+        deleted: BTreeSet<SegmentName>,
+    },
 }
 
 impl Store {
     /// Moves a sealed segment's index from the heap to its file. The directory is not flushed for
     /// it: an index that a crash takes away is rebuilt.
     pub(in crate::store) fn write_index_slice(&mut self) -> Result<bool> {
-        let mut writer = match self.chores.index.take() {
+        let mut writer = match self.maintenance.index.take() {
             Some(writer) => writer,
             None => {
-                // Where the log races, the segment just sealed is likely to be dead in a moment.
-                let newest = self.log.name().id.0 - u64::from(self.chores.spares.is_racing);
+                // At a high rate, the segment just sealed is likely to be dead in a moment.
+                let skips_last =
+                    self.maintenance.spares.is_high_rate || !self.log.is_predecessor_durable();
+                let newest = self.log.name().id.0 - u64::from(skips_last);
                 let unwritten = self.heap_indexes.keys().next().filter(|id| id.0 < newest);
                 let Some(segment) = unwritten.and_then(|id| self.name_of(*id)) else {
                     return Ok(false);
                 };
-                let draft = Draft::start(&mut self.space, segment.index_file(), Need::Upkeep)?;
+                let file =
+                    TempFile::start(&mut self.space, segment.index_file(), Need::Checkpoint)?;
                 IndexWriter {
                     segment,
-                    draft,
+                    file,
                     written: Written::default(),
+                    is_complete: false,
                 }
             }
         };
@@ -41,133 +58,189 @@ impl Store {
             if is_current {
                 self.heap_indexes.remove(&id);
             }
-            return writer.draft.abandon(&mut self.space).map(|()| true);
+            return writer.file.abandon(&mut self.space).map(|()| true);
         }
+        let written_before = writer.file.written();
         match self.extend_index(&mut writer) {
             Ok(true) => drop(self.heap_indexes.remove(&id)),
-            Ok(false) => self.chores.index = Some(writer),
-            Err(error) => return writer.draft.abandon(&mut self.space).and(Err(error)),
+            Ok(false) => {
+                let has_written = writer.file.written() > written_before;
+                self.maintenance.index = Some(writer);
+                return Ok(has_written);
+            }
+            Err(error) => return writer.file.abandon(&mut self.space).and(Err(error)),
         }
         Ok(true)
+    }
+
+    /// Blocks until every sealed segment has its index file.
+    pub(in crate::store) fn write_indexes(&mut self) -> Result<()> {
+        loop {
+            match (self.write_index_slice()?, &mut self.maintenance.index) {
+                (true, _) => {}
+                (false, Some(writer)) => writer.file.wait_flushed()?,
+                (false, None) => return Ok(()),
+            }
+        }
     }
 
     /// Returns whether the index is complete, and in its place.
     fn extend_index(&mut self, writer: &mut IndexWriter) -> Result<bool> {
         let IndexWriter {
             segment,
-            draft,
+            file,
             written,
+            is_complete,
         } = writer;
-        let (index, mut slice) = (self.heap_indexes.entry(segment.id).or_default(), Vec::new());
-        let is_complete = index.encode(
-            segment.salt,
-            written,
-            &mut slice,
-            self.space.geometry.slice(),
-        );
-        draft.append(&mut self.space, &slice, is_complete)?;
-        if is_complete {
-            self.shelf.close(segment.id);
-            draft.publish(&mut self.space)?;
+        if !*is_complete && file.has_room(&self.space)? {
+            let index = self.heap_indexes.entry(segment.id).or_default();
+            let mut slice = Vec::new();
+            *is_complete = index.encode(
+                segment.salt,
+                written,
+                &mut slice,
+                self.space.geometry.slice(),
+            );
+            file.append(&mut self.space, &slice)?;
         }
-        Ok(is_complete)
+        if !*is_complete || !file.poll_flushed()? {
+            return Ok(false);
+        }
+        self.segment_cache.close(segment.id);
+        file.rename(&mut self.space).map(|()| true)
     }
 
     pub(super) fn start_checkpoint(&mut self, now: Moment) -> Result<()> {
         // The mark gives this checkpoint a position, and so a name, of its own.
         self.mark();
+        self.appender.revision = self.revision().next();
         self.healthy()?;
         let position = self.log.position();
         let writer = CheckpointWriter::start(&mut self.space, &mut self.state, position)?;
-        self.chores.checkpoint = Some(writer);
-        self.chores.checkpointed_at = now;
-        self.chores.appended_at_checkpoint = self.appender.bytes_appended;
+        self.maintenance.checkpoint = Some(Checkpointing::Writing(writer));
+        self.maintenance.checkpoint_revision = self.revision();
+        self.maintenance.awaited = self.revision();
+        self.maintenance.checkpointed_at = now;
+        self.maintenance.appended_at_checkpoint = self.appender.bytes_appended;
         Ok(())
     }
 
     pub(super) fn write_checkpoint_slice(&mut self) -> Result<bool> {
-        let Some(mut writer) = self.chores.checkpoint.take() else {
-            return Ok(false);
-        };
-        match self.extend_checkpoint(&mut writer) {
-            Ok(true) => {
-                let chores = &mut self.chores;
-                chores.checkpoint_size = writer.draft.written();
-                self.space.allow_for_checkpoint(chores.checkpoint_size);
-                chores.checkpoints.insert(0, writer.position);
-                let outdated = chores.checkpoints.drain(chores.checkpoints.len().min(2)..);
-                chores.trash.extend(outdated.map(checkpoint_file));
+        match self.maintenance.checkpoint.take() {
+            None => Ok(false),
+            Some(Checkpointing::Writing(writer)) => self.extend_checkpoint(writer),
+            Some(publishing) => {
+                self.maintenance.checkpoint = Some(publishing);
+                self.publish_checkpoint()
             }
-            Ok(false) => self.chores.checkpoint = Some(writer),
+        }
+    }
+
+    fn extend_checkpoint(&mut self, mut writer: CheckpointWriter) -> Result<bool> {
+        let has_room = writer.file.has_room(&self.space)?;
+        let outcome = if has_room {
+            writer.write_slice(&mut self.space, &mut self.state)
+        } else {
+            Ok(false)
+        };
+        self.maintenance.checkpoint = Some(match outcome {
+            Ok(false) => Checkpointing::Writing(writer),
+            Ok(true) => {
+                self.maintenance.checkpoint_size = writer.file.written();
+                self.space.allow_for_checkpoint(writer.file.written());
+                Checkpointing::Publishing {
+                    position: writer.position,
+                    publication: Publication::Flushing(writer.file),
+                    deleted: self.maintenance.deleted.clone(),
+                }
+            }
             Err(error) => {
                 return writer
                     .abandon(&mut self.space, &mut self.state)
                     .and(Err(error));
             }
-        }
-        Ok(true)
+        });
+        Ok(has_room)
     }
 
-    /// Returns whether the checkpoint is complete, and durably in its place.
-    fn extend_checkpoint(&mut self, writer: &mut CheckpointWriter) -> Result<bool> {
-        let is_complete = writer.write_slice(&mut self.space, &mut self.state)?;
-        if is_complete {
-            // No cursor may be ahead of the log.
-            self.flush()?;
-            writer.draft.publish(&mut self.space)?;
-            self.space.disk.flush_directory()?;
-            // Only now can no crash bring their files back. Forgetting them is not logged.
-            for segment in std::mem::take(&mut self.chores.deleted) {
-                self.state.placement.retired.remove(&segment);
-            }
+    fn publish_checkpoint(&mut self) -> Result<bool> {
+        let maintenance = &mut self.maintenance;
+        let Some(Checkpointing::Publishing {
+            position,
+            publication,
+            deleted,
+        }) = &mut maintenance.checkpoint
+        else {
+            return Ok(false);
+        };
+        // No cursor may be ahead of the log.
+        if self.durable < maintenance.checkpoint_revision || !publication.poll(&mut self.space)? {
+            return Ok(false);
         }
-        Ok(is_complete)
+        // Only now can no crash bring their files back. Forgetting them is not logged.
+        for segment in std::mem::take(deleted) {
+            self.state.placement.retired.remove(&segment);
+            maintenance.deleted.remove(&segment);
+        }
+        maintenance.checkpoints.insert(0, *position);
+        let outdated = maintenance
+            .checkpoints
+            .drain(maintenance.checkpoints.len().min(2)..);
+        maintenance.trash.extend(outdated.map(checkpoint_file));
+        maintenance.checkpoint = None;
+        Ok(true)
     }
 
     /// Cuts a file down a step at a time, because unlinking a large one holds the loop.
     pub(super) fn delete_slice(&mut self) -> Result<bool> {
-        if let Some(name) = self.chores.trash.last().cloned() {
-            if self.wear_away(&name)? {
-                self.chores.trash.pop();
+        if let Some(name) = self.maintenance.trash.last().cloned() {
+            if self.truncate_step(&name)? {
+                self.maintenance.trash.pop();
             }
             return Ok(true);
         }
         let Some(segment) = self.next_to_delete() else {
-            self.chores.deletion_allowance = 0;
+            self.maintenance.deletion_allowance = 0;
             return Ok(false);
         };
         let step = self.space.geometry.step() as u64;
-        let Some(allowance) = self.chores.deletion_allowance.checked_sub(step) else {
-            self.chores.request_review();
+        let Some(allowance) = self.maintenance.deletion_allowance.checked_sub(step) else {
+            self.maintenance.request_review();
             return Ok(false);
         };
-        self.chores.deletion_allowance = allowance;
-        if self.wear_away(&segment.index_file())?
+        self.maintenance.deletion_allowance = allowance;
+        if self.truncate_step(&segment.index_file())?
             && !self.keep_for_reuse(segment)?
-            && self.wear_away(&segment.file())?
+            && self.truncate_step(&segment.file())?
         {
-            self.chores.deleted.insert(segment);
+            self.maintenance.deleted.insert(segment);
         }
         Ok(true)
     }
 
     /// Deleting gives way to clients, but keeps ahead of what they append.
     pub(super) fn allow_deletion(&mut self, bytes: u64) {
-        self.chores.deletion_allowance += bytes;
+        self.maintenance.deletion_allowance += bytes;
     }
 
-    fn next_to_delete(&self) -> Option<SegmentName> {
-        let (deleted, kept) = (&self.chores.deleted, &self.chores.spares.kept);
+    pub(super) fn next_to_delete(&self) -> Option<SegmentName> {
+        let Maintenance {
+            deleted,
+            spares,
+            compaction_revision,
+            ..
+        } = &self.maintenance;
         let retired = &self.state.placement.retired;
-        if retired.len() == deleted.len() + kept.len() {
+        let kept = || spares.kept.iter().chain(&spares.reused);
+        if retired.len() == deleted.len() + kept().count() || self.durable < *compaction_revision {
             return None;
         }
         let mut names = retired.iter().map(|(name, ())| *name);
-        names.find(|name| !deleted.contains(name) && !kept.contains(name))
+        names.find(|name| !deleted.contains(name) && kept().all(|it| it != name))
     }
 
     /// Returns whether the file is gone.
-    fn wear_away(&mut self, name: &str) -> Result<bool> {
+    fn truncate_step(&mut self, name: &str) -> Result<bool> {
         let Some(mut file) = self.space.disk.open(name)? else {
             return Ok(true);
         };

@@ -1,7 +1,7 @@
-//! The store's own work, cut into steps that each hold the loop for well under a millisecond.
+//! The store's own work, cut into steps that are short and never wait for a flush.
 //!
 //! A review, at most ten times a second and only after a change, decides what there is to do.
-//! The chores then take turns, one step each.
+//! The tasks then take turns, one step each.
 
 mod compaction;
 mod files;
@@ -9,18 +9,18 @@ mod plan;
 mod spares;
 mod sweep;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use self::compaction::Compaction;
-use self::files::IndexWriter;
-use self::plan::Survey;
+use self::files::{Checkpointing, IndexWriter};
+use self::plan::SegmentUsage;
 use self::spares::Spares;
-use super::checkpoint::CheckpointWriter;
+use self::sweep::Sweep;
+
 use super::error::{Result, StoreError};
 use super::format::names::SegmentName;
-use super::{LaneId, Need, Position, Revision, Seq, Store};
+use super::{Need, Position, Revision, Store};
 use crate::time::Moment;
 
 const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
@@ -29,31 +29,45 @@ const CHECKPOINT_PAUSE: Duration = Duration::from_millis(500);
 /// How long the log is quiet after a flush before a mark says that it was flushed.
 const MARK_DELAY: Duration = Duration::from_millis(5);
 const MAX_STEPS_PER_TURN: u64 = 64;
+/// With room for fewer segments than this, the disk counts as short of room.
+const COMFORTABLE_SEGMENTS: u64 = 4;
 
 /// Returns whether it found anything to do.
-type Chore = fn(&mut Store) -> Result<bool>;
+type Task = fn(&mut Store) -> Result<bool>;
 
-const CHORES: [Chore; 7] = [
+const TASKS: [Task; 7] = [
+    Store::write_checkpoint_slice,
+    Store::compact_slice,
     Store::prepare_spare,
     Store::sweep_slice,
     Store::write_index_slice,
-    Store::write_checkpoint_slice,
-    Store::compact_slice,
     Store::delete_slice,
     Store::refill_slice,
 ];
 
+/// The tasks that come first in [`TASKS`], and need room in order to free more.
+const RECLAIMING_TASKS: usize = 2;
+
 #[derive(Default)]
-pub(super) struct Chores {
+pub(super) struct Maintenance {
     /// The usable checkpoints, newest first: the one that recovery loads, and its fallback.
     pub checkpoints: Vec<Position>,
-    checkpoint: Option<CheckpointWriter>,
+    checkpoint: Option<Checkpointing>,
+    /// The revision that the checkpoint under way reflects.
+    checkpoint_revision: Revision,
+    /// The revision that includes the last swap of segments.
+    compaction_revision: Revision,
+    /// Upkeep wants a flush until this revision is durable.
+    pub awaited: Revision,
     checkpoint_size: usize,
     checkpointed_at: Moment,
     appended_at_checkpoint: u64,
     index: Option<IndexWriter>,
     compaction: Option<Compaction>,
-    sweeping: BTreeMap<LaneId, Range<Seq>>,
+    sweep: Sweep,
+    /// At the last review, some room could be had back by checkpoints and compaction.
+    can_reclaim: bool,
+    pub is_short_of_room: bool,
     /// Files to delete, a step at a time.
     trash: Vec<String>,
     /// The retired segments whose files are gone, but perhaps not durably.
@@ -64,9 +78,9 @@ pub(super) struct Chores {
     /// `None` if the next review is due whether or not anything changes.
     reviewed: Option<Revision>,
     reviewed_at: Moment,
-    /// For each chore: it found the disk full, and waits for the next review.
-    resting: [bool; CHORES.len()],
-    next_chore: usize,
+    /// For each task: it found the disk full, and waits for the next review.
+    resting: [bool; TASKS.len()],
+    next_task: usize,
     is_busy: bool,
     appended_at_upkeep: u64,
     marked: Revision,
@@ -74,7 +88,7 @@ pub(super) struct Chores {
     latest: (Revision, Moment),
 }
 
-impl Chores {
+impl Maintenance {
     pub fn new(checkpoints: Vec<Position>) -> Self {
         Self {
             checkpoints,
@@ -91,22 +105,24 @@ impl Store {
     /// Does one step, and more in proportion to what was appended, so that it keeps up with any load.
     pub fn upkeep(&mut self, now: Moment) -> Result<()> {
         self.healthy()?;
-        let outcome = self.do_chores(now);
-        let outcome = outcome.and_then(|()| self.log.prime(self.space.geometry.slice()));
+        let outcome = self.run_tasks(now);
+        let outcome = outcome.and_then(|()| self.log.prezero(self.space.geometry.slice()));
         self.or_stop(outcome)?;
         self.write_out()
     }
 
     /// When upkeep next has something to do, if nothing else happens.
     pub fn deadline(&self) -> Moment {
-        let chores = &self.chores;
-        if chores.is_busy {
+        let maintenance = &self.maintenance;
+        if maintenance.is_busy {
             return Moment::ORIGIN;
         }
         let review = self
             .wants_review()
-            .then(|| chores.reviewed_at.after(REVIEW_INTERVAL));
-        let mark = self.wants_mark().then(|| chores.latest.1.after(MARK_DELAY));
+            .then(|| maintenance.reviewed_at.after(self.review_interval()));
+        let mark = self
+            .wants_mark()
+            .then(|| maintenance.latest.1.after(MARK_DELAY));
         review
             .into_iter()
             .chain(mark)
@@ -114,55 +130,103 @@ impl Store {
             .unwrap_or(Moment::NEVER)
     }
 
+    /// Whether a flush of any file is under way, after which upkeep has more to do.
+    pub fn is_waiting_for_disk(&self) -> bool {
+        let Maintenance {
+            checkpoint,
+            index,
+            compaction,
+            ..
+        } = &self.maintenance;
+        let prepares_spare = self
+            .log
+            .spare
+            .as_ref()
+            .is_some_and(|spare| !spare.is_ready());
+        self.is_flushing()
+            || prepares_spare
+            || checkpoint.is_some()
+            || index.is_some()
+            || compaction.is_some()
+    }
+
+    /// Whether the reserve is so low that nothing more should be logged until upkeep has had some
+    /// room back. Where there is none to be had, acks are the only way to make some.
+    pub fn is_reclaiming(&self) -> bool {
+        self.space.is_reserve_low() && self.maintenance.can_reclaim || self.is_out_of_room()
+    }
+
+    fn review_interval(&self) -> Duration {
+        if self.is_reclaiming() && !self.is_out_of_room() {
+            REVIEW_INTERVAL / 20
+        } else {
+            REVIEW_INTERVAL
+        }
+    }
+
     fn wants_review(&self) -> bool {
-        self.chores.reviewed != Some(self.revision())
+        self.maintenance.reviewed != Some(self.revision()) || self.is_reclaiming()
     }
 
     fn wants_mark(&self) -> bool {
-        self.chores.marked != self.revision() && self.is_durable(self.revision())
+        self.maintenance.marked != self.revision()
+            && self.durable == self.revision()
+            && !self.is_flushing()
+            && !self.is_out_of_room()
     }
 
-    fn do_chores(&mut self, now: Moment) -> Result<()> {
-        let is_quiet = self.chores.latest.0 == self.revision();
+    fn run_tasks(&mut self, now: Moment) -> Result<()> {
+        let is_quiet = self.maintenance.latest.0 == self.revision();
         if !is_quiet {
-            self.chores.latest = (self.revision(), now);
-        } else if self.wants_mark() && now.since(self.chores.latest.1) >= MARK_DELAY {
-            self.chores.marked = self.revision();
+            self.maintenance.latest = (self.revision(), now);
+        } else if self.wants_mark() && now.since(self.maintenance.latest.1) >= MARK_DELAY {
             self.mark();
+            // A mark that starts a segment cannot say that the one before is flushed, so another follows.
+            if self.log.is_predecessor_durable() {
+                self.maintenance.marked = self.revision();
+            }
         }
-        if self.wants_review() && now.since(self.chores.reviewed_at) >= REVIEW_INTERVAL {
+        if self.wants_review() && now.since(self.maintenance.reviewed_at) >= self.review_interval()
+        {
             match self.review(now) {
-                Err(StoreError::Full) => self.chores.request_review(),
+                Err(StoreError::Full) => {
+                    self.maintenance.can_reclaim = false;
+                    self.maintenance.request_review();
+                }
                 outcome => outcome?,
             }
         }
         let appended = self.appender.bytes_appended;
-        let fresh = appended - std::mem::replace(&mut self.chores.appended_at_upkeep, appended);
+        let fresh =
+            appended - std::mem::replace(&mut self.maintenance.appended_at_upkeep, appended);
         let spare_time = u64::from(is_quiet || self.is_full());
         self.allow_deletion(2 * fresh + spare_time * self.space.geometry.step() as u64);
         let steps = 1 + fresh / (self.space.geometry.slice() as u64 / 2);
         for _ in 0..steps.min(MAX_STEPS_PER_TURN) {
-            self.chores.is_busy = self.step()?;
-            if !self.chores.is_busy {
+            self.maintenance.is_busy = self.step()?;
+            if !self.maintenance.is_busy {
                 break;
             }
-            self.chores.request_review();
+            self.maintenance.request_review();
         }
         Ok(())
     }
 
     fn step(&mut self) -> Result<bool> {
-        for _ in 0..CHORES.len() {
-            let chore = self.chores.next_chore;
-            self.chores.next_chore = (chore + 1) % CHORES.len();
-            if self.chores.resting[chore] {
+        for _ in 0..TASKS.len() {
+            let task = self.maintenance.next_task;
+            self.maintenance.next_task = (task + 1) % TASKS.len();
+            if self.maintenance.resting[task] {
                 continue;
             }
-            match CHORES[chore](self) {
+            match TASKS[task](self) {
                 Ok(false) => {}
                 Err(StoreError::Full) => {
-                    self.chores.resting[chore] = true;
-                    self.chores.request_review();
+                    self.maintenance.resting[task] = true;
+                    if task < RECLAIMING_TASKS {
+                        self.maintenance.can_reclaim = false;
+                    }
+                    self.maintenance.request_review();
                 }
                 outcome => return outcome,
             }
@@ -171,49 +235,63 @@ impl Store {
     }
 
     fn review(&mut self, now: Moment) -> Result<()> {
-        (self.chores.reviewed, self.chores.reviewed_at) = (Some(self.revision()), now);
-        self.chores.resting = Default::default();
+        (self.maintenance.reviewed, self.maintenance.reviewed_at) = (Some(self.revision()), now);
+        let has_failed = self.maintenance.resting[..RECLAIMING_TASKS].contains(&true);
+        self.maintenance.resting = Default::default();
+        let comfortable = COMFORTABLE_SEGMENTS * self.space.geometry.segment as u64;
+        self.maintenance.is_short_of_room = self.space.disk.available() < comfortable;
         self.start_sweep();
         self.review_spares(now);
         self.allow_deletion(self.space.geometry.segment as u64 / 8);
-        let is_pressed = self.is_full();
-        if is_pressed && self.active_segment_is_wasteful() {
-            self.roll(Need::Upkeep)?;
+        let is_disk_full = self.is_full();
+        if is_disk_full && self.active_segment_is_wasteful() && !self.is_out_of_room() {
+            self.log_deferred();
+            self.roll(Need::Log)?;
         }
-        let survey = Survey::of(self, is_pressed);
+        let usage = SegmentUsage::of(self, is_disk_full);
         let horizon = self
-            .chores
+            .maintenance
             .checkpoints
             .get(1)
             .map(|fallback| fallback.segment);
-        if self.chores.compaction.is_none() {
-            self.reclaim(&survey, horizon.unwrap_or_default())?;
+        if self.maintenance.compaction.is_none() {
+            self.reclaim(&usage, horizon.unwrap_or_default())?;
         }
-        let is_held_back = survey.wants_beyond(horizon.unwrap_or_default());
-        if self.chores.checkpoint.is_none() && self.wants_checkpoint(is_held_back, now) {
+        let is_held_back = usage.wants_beyond(horizon.unwrap_or_default());
+        let is_deleting =
+            self.next_to_delete().is_some() || self.durable < self.maintenance.compaction_revision;
+        self.maintenance.can_reclaim =
+            !has_failed && (is_held_back || is_deleting || self.maintenance.compaction.is_some());
+        if self.maintenance.checkpoint.is_none()
+            && !self.is_out_of_room()
+            && self.wants_checkpoint(is_held_back, now)
+        {
             self.start_checkpoint(now)?;
         }
         if is_held_back {
-            self.chores.request_review();
+            self.maintenance.request_review();
         }
         Ok(())
     }
 
     fn wants_checkpoint(&self, frees_segments: bool, now: Moment) -> bool {
-        let chores = &self.chores;
-        let replay = self.appender.bytes_appended - chores.appended_at_checkpoint;
+        let maintenance = &self.maintenance;
+        let replay = self.appender.bytes_appended - maintenance.appended_at_checkpoint;
         // A large checkpoint is taken less often, within what start-up and the disk can bear.
-        let (segment, size) = (self.space.geometry.segment, chores.checkpoint_size);
+        let (segment, size) = (self.space.geometry.segment, maintenance.checkpoint_size);
         let longest_replay = (32 * size).clamp(2 * segment, 8 * segment).max(2 * size);
-        let pause = CHECKPOINT_PAUSE * (16 * size / segment).clamp(1, 4) as u32;
-        let newest = chores
+        let pause = match self.is_reclaiming() || maintenance.checkpoints.is_empty() {
+            true => Duration::ZERO,
+            false => CHECKPOINT_PAUSE * (16 * size / segment).clamp(1, 4) as u32,
+        };
+        let newest = maintenance
             .checkpoints
             .first()
             .map_or(0, |position| position.segment.0);
         replay >= longest_replay as u64
-            || self.log.name().id.0 > newest + 2 && chores.appended_at_checkpoint == 0
-            || (frees_segments || chores.checkpoints.len() < 2)
-                && now.since(chores.checkpointed_at) >= pause
+            || self.log.name().id.0 > newest + 2 && maintenance.appended_at_checkpoint == 0
+            || (frees_segments || maintenance.checkpoints.len() < 2)
+                && now.since(maintenance.checkpointed_at) >= pause
     }
 
     /// Only sealed segments give room back.

@@ -20,16 +20,16 @@ impl Sealed {
     }
 }
 
-pub struct Survey {
+pub struct SegmentUsage {
     /// In log order.
     sealed: Vec<Sealed>,
     segment_size: u64,
     /// The disk is full, so any gain is worth having.
-    is_pressed: bool,
+    is_disk_full: bool,
 }
 
-impl Survey {
-    pub fn of(store: &Store, is_pressed: bool) -> Self {
+impl SegmentUsage {
+    pub fn of(store: &Store, is_disk_full: bool) -> Self {
         let placement = &store.state.placement;
         let sealed = placement.segments.iter().filter_map(|(id, segment)| {
             Some(Sealed {
@@ -42,7 +42,7 @@ impl Survey {
         Self {
             sealed: sealed.collect(),
             segment_size,
-            is_pressed,
+            is_disk_full,
         }
     }
 
@@ -103,7 +103,7 @@ impl Survey {
         let (live, waste) = in_use.fold((0, 0), |(live, waste), segment| {
             (live + segment.live.unwrap_or(0), waste + segment.waste())
         });
-        let is_too_much = self.is_pressed || waste > live / 3 + self.segment_size;
+        let is_too_much = self.is_disk_full || waste > live / 3 + self.segment_size;
         let wasted_share = |segment: &Sealed| segment.waste() * 100 / segment.length.max(1);
         let worthwhile = segments.iter().enumerate().filter(|(_, segment)| {
             let enough = if is_too_much { 20 } else { 94 };
@@ -134,45 +134,45 @@ mod tests {
     const ALL: SegmentId = SegmentId(u64::MAX);
 
     /// Segments of `(length, live bytes)`, where a whole one is 1,600 bytes.
-    fn survey(segments: &[(u64, u64)]) -> Survey {
+    fn usage(segments: &[(u64, u64)]) -> SegmentUsage {
         let sealed = (0..).zip(segments).map(|(id, &(length, live))| Sealed {
             id: SegmentId(id),
             length,
             live: (live > 0).then_some(live),
         });
-        Survey {
+        SegmentUsage {
             sealed: sealed.collect(),
             segment_size: 1600,
-            is_pressed: false,
+            is_disk_full: false,
         }
     }
 
     #[test]
     fn a_backlog_being_drained_is_left_alone() {
         assert_eq!(
-            survey(&[(1600, 400), (1600, 1600), (1600, 1600)]).sparse(ALL),
+            usage(&[(1600, 400), (1600, 1600), (1600, 1600)]).sparse(ALL),
             []
         );
     }
 
     #[test]
     fn sparse_neighbours_become_one_without_their_dense_neighbour() {
-        let survey = survey(&[(1600, 1600), (90, 90), (1600, 10), (1600, 20), (1600, 1500)]);
-        assert_eq!(survey.sparse(ALL), [1, 2, 3].map(SegmentId));
+        let usage = usage(&[(1600, 1600), (90, 90), (1600, 10), (1600, 20), (1600, 1500)]);
+        assert_eq!(usage.sparse(ALL), [1, 2, 3].map(SegmentId));
     }
 
     #[test]
     fn nothing_at_or_beyond_the_horizon_is_touched() {
-        let survey = survey(&[(1600, 0), (1600, 10), (1600, 10), (1600, 0)]);
-        assert_eq!(survey.dead(SegmentId(2)), [SegmentId(0)]);
-        assert_eq!(survey.sparse(SegmentId(2)), [0, 1].map(SegmentId));
-        assert!(survey.wants_beyond(SegmentId(3)));
-        assert!(!survey.wants_beyond(SegmentId(4)));
+        let usage = usage(&[(1600, 0), (1600, 10), (1600, 10), (1600, 0)]);
+        assert_eq!(usage.dead(SegmentId(2)), [SegmentId(0)]);
+        assert_eq!(usage.sparse(SegmentId(2)), [0, 1].map(SegmentId));
+        assert!(usage.wants_beyond(SegmentId(3)));
+        assert!(!usage.wants_beyond(SegmentId(4)));
     }
 
     #[test]
     fn only_a_crowd_of_small_segments_is_merged() {
-        assert_eq!(survey(&[(50, 50); CROWD - 1]).sparse(ALL), []);
-        assert_eq!(survey(&[(50, 50); CROWD]).sparse(ALL).len(), CROWD);
+        assert_eq!(usage(&[(50, 50); CROWD - 1]).sparse(ALL), []);
+        assert_eq!(usage(&[(50, 50); CROWD]).sparse(ALL).len(), CROWD);
     }
 }

@@ -1,62 +1,147 @@
 //! Finds the messages that every cursor has settled, and removes them from their lane.
 //! This is the only way that consumption makes a record dead: there are no per-message counts.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use crate::store::error::Result;
-use crate::store::state::State;
+use crate::store::state::{SeqSet, State};
 use crate::store::{Cause, Extent, LaneId, Seq, Store, SubscriptionId};
 
 /// Look-ups in cursors and indexes that one step makes.
 const PROBES_PER_STEP: usize = 2048;
 
+#[derive(Default)]
+pub struct Sweep {
+    /// Where each of the lanes that are still to do may have such messages.
+    lanes: BTreeMap<LaneId, Range<Seq>>,
+    present: Option<LaneSweep>,
+}
+
+struct LaneSweep {
+    lane: LaneId,
+    seqs: Range<Seq>,
+    /// The messages that all the cursors visited so far have settled.
+    candidates: SeqSet,
+    /// The cursor at which the visit goes on, and the place in it. `None` once all are visited.
+    next: Option<(SubscriptionId, Seq)>,
+    /// A revival makes a settled message owed again, and so undoes what the visits have shown.
+    revivals: u64,
+}
+
+impl LaneSweep {
+    fn new(state: &State, lane: LaneId, seqs: Range<Seq>) -> Self {
+        let mut candidates = SeqSet::default();
+        let end = state.lanes.get(&lane).map_or(Seq(0), |lane| lane.end);
+        candidates.insert(seqs.start..seqs.end.min(end));
+        Self {
+            lane,
+            seqs,
+            candidates,
+            next: Some((SubscriptionId(0), Seq(0))),
+            revivals: state.revivals,
+        }
+    }
+
+    /// Takes from the candidates what the next cursor has not settled.
+    fn visit(
+        &mut self,
+        state: &State,
+        (first, mut from): (SubscriptionId, Seq),
+        probes: &mut usize,
+    ) {
+        let next = state.cursors_in(self.lane, first).next();
+        let Some((id, cursor)) = next.filter(|_| !self.candidates.is_empty()) else {
+            self.next = None;
+            return;
+        };
+        if id.subscription != first {
+            from = Seq(0);
+        }
+        while let Some(candidate) = self.candidates.next_present(from)
+            && let Some(unsettled) = cursor.settled.first_absent(candidate..self.seqs.end)
+        {
+            from = unsettled.end;
+            self.candidates.remove(unsettled);
+            *probes += 1;
+            if *probes >= PROBES_PER_STEP {
+                self.next = Some((id.subscription, from));
+                return;
+            }
+        }
+        self.next = Some((id.subscription.next(), Seq(0)));
+    }
+}
+
 impl Store {
-    /// Brings [`State::live`] a step closer to the truth, for a limit that is about to be enforced.
+    /// Brings [`Self::live`] a step closer to the truth, for a limit that is about to be enforced.
     /// Returns whether it is true now.
     pub fn sweep_now(&mut self) -> bool {
         self.start_sweep();
         self.sweep();
-        self.chores.sweeping.is_empty() && self.state.unswept.is_empty()
+        !self.is_sweeping() && self.state.unswept.is_empty()
     }
 
     pub(super) fn start_sweep(&mut self) {
-        if self.chores.sweeping.is_empty() {
-            self.chores.sweeping = std::mem::take(&mut self.state.unswept);
+        if !self.is_sweeping() {
+            self.maintenance.sweep.lanes = std::mem::take(&mut self.state.unswept);
         }
     }
 
     pub(super) fn sweep_slice(&mut self) -> Result<bool> {
-        let has_work = !self.chores.sweeping.is_empty();
+        let has_work = self.is_sweeping();
         self.sweep();
         Ok(has_work)
     }
 
+    fn is_sweeping(&self) -> bool {
+        let Sweep { lanes, present } = &self.maintenance.sweep;
+        present.is_some() || !lanes.is_empty()
+    }
+
     fn sweep(&mut self) {
         let mut probes = 0;
-        while probes < PROBES_PER_STEP
-            && let Some((lane, mut seqs)) = self.chores.sweeping.pop_first()
-        {
-            let mut extents = Vec::new();
-            while probes < PROBES_PER_STEP && !seqs.is_empty() {
-                if let Some(settled) = settled_by_all(&self.state, lane, &mut seqs, &mut probes) {
-                    let extent = self.measure(lane, settled, &mut probes);
-                    seqs.start = extent.seqs().end;
-                    extents.push(extent);
-                }
+        while probes < PROBES_PER_STEP {
+            let (state, sweep) = (&self.state, &mut self.maintenance.sweep);
+            let mut present = match sweep.present.take() {
+                Some(present) if present.revivals == state.revivals => present,
+                Some(outdated) => LaneSweep::new(state, outdated.lane, outdated.seqs),
+                None => match sweep.lanes.pop_first() {
+                    Some((lane, seqs)) => LaneSweep::new(state, lane, seqs),
+                    None => return,
+                },
+            };
+            probes += 1;
+            match present.next {
+                Some(next) => present.visit(state, next, &mut probes),
+                None => self.remove_candidates(&mut present, &mut probes),
             }
-            self.remove(lane, Cause::Consumed, &extents);
-            if !seqs.is_empty() {
-                self.chores.sweeping.insert(lane, seqs);
-            }
+            self.maintenance.sweep.present = Some(present).filter(|it| !it.candidates.is_empty());
         }
+    }
+
+    fn remove_candidates(&mut self, sweep: &mut LaneSweep, probes: &mut usize) {
+        let mut extents = Vec::new();
+        while *probes < PROBES_PER_STEP
+            && let Some(settled) = sweep.candidates.first_present(Seq(0)..Seq::MAX)
+        {
+            *probes += 1;
+            let lane = self.state.lanes.get(&sweep.lane);
+            let live = lane.and_then(|lane| lane.gone.first_absent(settled.clone()));
+            let extent = live.map(|live| self.measure(sweep.lane, live, probes));
+            sweep
+                .candidates
+                .remove(settled.start..extent.map_or(settled.end, |it| it.seqs().end));
+            extents.extend(extent);
+        }
+        // In recovery a cursor is still owed these only if its filtering was not logged.
+        self.remove(sweep.lane, Cause::Filtered, &extents);
     }
 
     /// As much of the start of `seqs` as lies in one run and can be sized in this step.
     fn measure(&mut self, lane: LaneId, seqs: Range<Seq>, probes: &mut usize) -> Extent {
-        let (Some((id, run)), Some(row)) = (
-            self.state.placement.run_of(lane, seqs.start),
-            self.state.lanes.get(&lane),
-        ) else {
+        let run = self.state.placement.run_of(lane, seqs.start);
+        let Some(((id, run), row)) = run.zip(self.state.lanes.get(&lane)) else {
             return Extent::new(seqs.start.alone(), 0);
         };
         let end = seqs.end.min(run.end);
@@ -68,39 +153,7 @@ impl Store {
         let found = (seqs.start.0..end).filter_map(|seq| self.find(lane, Seq(seq)));
         Extent::new(
             seqs.start..Seq(end),
-            found.map(|stored| u64::from(stored.entry.size)).sum(),
+            found.map(|message| u64::from(message.size())).sum(),
         )
     }
-}
-
-/// The stretch at the start of `seqs` that is live and settled by every cursor. If there is none,
-/// moves that start past what has been ruled out.
-fn settled_by_all(
-    state: &State,
-    lane: LaneId,
-    seqs: &mut Range<Seq>,
-    probes: &mut usize,
-) -> Option<Range<Seq>> {
-    *probes += 1;
-    let live = state
-        .lanes
-        .get(&lane)
-        .and_then(|lane| lane.gone.first_absent(seqs.clone()));
-    let Some(mut candidate) = live else {
-        seqs.start = seqs.end;
-        return None;
-    };
-    for (_, cursor) in state.cursors_in(lane, SubscriptionId(0)) {
-        *probes += 1;
-        let settled = cursor
-            .settled
-            .next_present(candidate.start)
-            .unwrap_or(seqs.end);
-        if settled > candidate.start {
-            seqs.start = settled;
-            return None;
-        }
-        candidate.end = candidate.end.min(cursor.settled.next_absent(settled));
-    }
-    Some(candidate)
 }

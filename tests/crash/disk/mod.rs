@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::panic::Location;
 use std::rc::Rc;
 
-use restante::store::disk::{Disk, File};
+use restante::store::disk::{Disk, File, Flush};
 use restante::store::{Result, StoreError};
 
 use self::content::Content;
@@ -90,6 +90,11 @@ impl Disk for SimulatedDisk {
         self.volume().capacity as u64
     }
 
+    fn available(&self) -> u64 {
+        let volume = self.volume();
+        volume.capacity.saturating_sub(volume.used()) as u64
+    }
+
     fn fresh_salt(&mut self) -> u32 {
         self.volume().random.below(1 << 32) as u32
     }
@@ -126,13 +131,8 @@ impl Disk for SimulatedDisk {
         volume.change_names(NameChange { removed, added })
     }
 
-    fn flush_directory(&mut self) -> Result<()> {
-        let mut volume = self.volume();
-        volume.operate().outcome()?;
-        if volume.honours(Location::caller()) {
-            volume.flush_names();
-        }
-        Ok(())
+    fn flush_directory(&mut self) -> Box<dyn Flush> {
+        SimulatedFlush::start(self, None, Location::caller())
     }
 }
 
@@ -181,16 +181,56 @@ impl File for SimulatedFile {
         })
     }
 
-    fn flush(&mut self) -> Result<()> {
-        let site = Location::caller();
-        self.change(
-            |content, operation, volume| match (operation, volume.struck) {
-                (Operation::Struck, Some(Fault::Error)) => {
-                    content.fail_to_flush(&mut volume.random)
-                }
-                (Operation::Whole, _) if volume.honours(site) => content.flush(),
-                _ => {}
-            },
-        )
+    fn flush(&mut self) -> Box<dyn Flush> {
+        SimulatedFlush::start(&self.disk, Some(self.inode.clone()), Location::caller())
+    }
+}
+
+/// It has its effect, or fails, only at its end.
+struct SimulatedFlush {
+    disk: SimulatedDisk,
+    /// It is `None` for the directory.
+    inode: Option<Inode>,
+    ticket: u64,
+    is_honoured: bool,
+}
+
+impl SimulatedFlush {
+    fn start(disk: &SimulatedDisk, inode: Option<Inode>, site: Site) -> Box<dyn Flush> {
+        let mut volume = disk.volume();
+        let (ticket, is_honoured) = (volume.start_flush(), volume.honours(site));
+        if let Some(inode) = inode.as_ref().filter(|_| is_honoured) {
+            inode.borrow_mut().start_flush(ticket);
+        }
+        Box::new(Self {
+            disk: disk.clone(),
+            inode,
+            ticket,
+            is_honoured,
+        })
+    }
+}
+
+impl Flush for SimulatedFlush {
+    fn poll(&mut self) -> Option<Result<()>> {
+        let is_under_way = self.disk.volume().slow_flushes.contains(&self.ticket);
+        (!is_under_way).then(|| self.wait())
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        let mut volume = self.disk.volume();
+        volume.slow_flushes.remove(&self.ticket);
+        let operation = volume.operate();
+        let fails = operation == Operation::Struck && volume.struck == Some(Fault::Error);
+        match &self.inode {
+            Some(inode) if fails || operation == Operation::Whole => inode
+                .borrow_mut()
+                .finish_flush(self.ticket, fails, &mut volume.random),
+            None if self.is_honoured && operation == Operation::Whole => {
+                volume.flush_names(self.ticket)
+            }
+            _ => {}
+        }
+        operation.outcome()
     }
 }

@@ -41,7 +41,12 @@ impl NameChange {
 pub struct Volume {
     pub names: BTreeMap<String, Inode>,
     flushed_names: BTreeMap<String, Inode>,
-    unflushed: Vec<NameChange>,
+    /// Each has the ticket that the next flush was to get.
+    unflushed: Vec<(u64, NameChange)>,
+    next_ticket: u64,
+    /// Flushes end only when [`Self::advance_flushes`] lets them, or someone waits for them.
+    pub flushes_late: bool,
+    pub slow_flushes: BTreeSet<u64>,
     pub sector: usize,
     /// What other processes have left for the store.
     pub capacity: usize,
@@ -65,6 +70,9 @@ impl Volume {
             flushed_names: names.clone(),
             names,
             unflushed: Vec::new(),
+            next_ticket: 0,
+            flushes_late: false,
+            slow_flushes: BTreeSet::new(),
             sector,
             capacity: usize::MAX,
             random,
@@ -102,10 +110,7 @@ impl Volume {
         if self.struck == Some(Fault::Death) {
             return Operation::Void;
         }
-        if self.cut_odds.is_some_and(|odds| self.random.one_in(odds)) {
-            let cut = self.after_power_cut();
-            self.cuts.push(cut);
-        }
+        self.maybe_cut();
         match self.call() {
             Ok(()) => Operation::Whole,
             Err(_) if self.random.one_in(4) => Operation::Void,
@@ -113,18 +118,44 @@ impl Volume {
         }
     }
 
+    pub fn maybe_cut(&mut self) {
+        if self.cut_odds.is_some_and(|odds| self.random.one_in(odds)) {
+            let cut = self.after_power_cut();
+            self.cuts.push(cut);
+        }
+    }
+
     pub fn change_names(&mut self, change: NameChange) -> Result<()> {
         let operation = self.operate();
         if operation != Operation::Void {
             change.apply(&mut self.names);
-            self.unflushed.push(change);
+            self.unflushed.push((self.next_ticket, change));
         }
         operation.outcome()
     }
 
-    pub fn flush_names(&mut self) {
-        self.flushed_names = self.names.clone();
-        self.unflushed.clear();
+    pub fn start_flush(&mut self) -> u64 {
+        let ticket = self.next_ticket;
+        self.next_ticket += 1;
+        self.slow_flushes
+            .extend(self.flushes_late.then_some(ticket));
+        ticket
+    }
+
+    /// Lets some flushes end. Returns whether any was under way.
+    pub fn advance_flushes(&mut self) -> bool {
+        let had_any = !self.slow_flushes.is_empty();
+        self.slow_flushes.retain(|_| self.random.one_in(2));
+        had_any
+    }
+
+    pub fn flush_names(&mut self, ticket: u64) {
+        for (_, change) in self
+            .unflushed
+            .extract_if(.., |(before, _)| *before <= ticket)
+        {
+            change.apply(&mut self.flushed_names);
+        }
     }
 
     /// Whether a flush from there does anything.
@@ -136,7 +167,7 @@ impl Volume {
     pub fn after_power_cut(&mut self) -> SimulatedDisk {
         let mut names = self.flushed_names.clone();
         let luck = self.random.below(5);
-        for change in &self.unflushed {
+        for (_, change) in &self.unflushed {
             if self.random.below(4) < luck {
                 change.apply(&mut names);
             }

@@ -3,20 +3,18 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use restante::broker::{Broker, TransactionId};
+use restante::broker::{ConnectionId, ConsumerSpec, RefusalKind, TransactionId};
 use restante::config::Config;
 use restante::message::Timestamp;
 use restante::store::catalog::{Destination, Subscription};
 use restante::store::state::Lane;
-use restante::store::{Damage, Geometry, Store, SubscriptionId, Tally};
+use restante::store::{Damage, Geometry, SubscriptionId, Tally, tables_of};
 use restante::time::Now;
 
-use super::world::{CLIENT, LONGEST_DELAY, Letter, Mailbox, Reader, log_in};
+use super::world::{Arrival, LONGEST_DELAY, MessageCopy, Subscriber};
 use super::{Explain, Outcome};
 use crate::disk::SimulatedDisk;
-
-/// Far more turns than any of these small stores can need at one instant.
-pub const MAX_TURNS: usize = 20_000;
+use crate::scenario::Scenario;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resolution {
@@ -27,13 +25,13 @@ pub enum Resolution {
 #[derive(Debug, Default)]
 pub struct Findings {
     pub at: Timestamp,
-    pub durables: Vec<Reader>,
+    pub subscribers: Vec<Subscriber>,
     /// And what the audit did with each.
     pub prepared: BTreeMap<u64, Resolution>,
     /// And whether each was flagged redelivered.
-    pub letters: BTreeMap<Letter, bool>,
-    /// Those that came to their own reader, as they arrived.
-    pub order: Vec<Letter>,
+    pub copies: BTreeMap<MessageCopy, bool>,
+    /// Those that came to their own subscriber, as they arrived.
+    pub order: Vec<MessageCopy>,
     /// What was wrong with the pending counts, if anything.
     pub miscount: Option<String>,
     pub damage: Vec<Damage>,
@@ -42,153 +40,138 @@ pub struct Findings {
 }
 
 pub struct Audit {
-    broker: Broker,
-    mailbox: Mailbox,
-    now: Now,
+    scenario: Scenario,
+    connections: BTreeMap<&'static str, ConnectionId>,
 }
 
 impl Audit {
-    /// The broker starts however full the disk is, and gets more room afterwards. By then every
-    /// scheduled message is due.
     pub fn start(
         disk: &SimulatedDisk,
         geometry: Geometry,
         config: &Config,
-        crashed_at: Now,
+        latest_wall: Timestamp,
     ) -> Outcome<Self> {
-        let now = crashed_at.after(LONGEST_DELAY);
-        let store = Store::open(Box::new(disk.clone()), geometry).explain("recovery")?;
-        let mut broker = Broker::with_store(config, store, now).explain("recovery")?;
+        let now = Now::starting_at(latest_wall.after(LONGEST_DELAY));
+        let mut scenario =
+            Scenario::open(config, Box::new(disk.clone()), geometry, now).explain("recovery")?;
         disk.volume().capacity = usize::MAX;
-        log_in(&mut broker, CLIENT, now);
-        let mailbox = Mailbox::default();
+        let connections =
+            ["openwire", "stomp"].map(|client_id| (client_id, scenario.connect(client_id)));
         Ok(Self {
-            broker,
-            mailbox,
-            now,
+            scenario,
+            connections: connections.into(),
         })
     }
 
     pub fn run(mut self, mut resolve: impl FnMut(u64) -> Resolution) -> Outcome<Findings> {
-        let mut findings = Findings {
-            at: self.now.wall,
-            ..Findings::default()
-        };
-        for xid in self.broker.recover(CLIENT) {
+        let mut findings = Findings::default();
+        let mut client = self.scenario.client(self.connections["openwire"]);
+        for xid in client.recover().explain("recovering transactions")? {
             let number = u64::from_le_bytes(xid.global[..].try_into().unwrap());
             let (id, resolution) = (TransactionId::Xa(xid), resolve(number));
             match resolution {
-                Resolution::Commit => self.broker.commit(CLIENT, &id, self.now).map(drop),
-                Resolution::RollBack => self.broker.rollback(CLIENT, &id),
+                Resolution::Commit => client.commit(&id).map(drop),
+                Resolution::RollBack => client.rollback(&id),
             }
             .explain("resolving a prepared transaction")?;
             findings.prepared.insert(number, resolution);
         }
-        let moves_in_slices = self.has_transaction();
-        self.catch_up()?;
-        if moves_in_slices {
-            // What lands after the first scan and the first pass for expiry waits for the next of each.
-            for _scan_then_pass in 0..2 {
-                self.now = self.now.after(Duration::from_secs(1));
-                self.catch_up()?;
-            }
-            findings.at = self.now.wall;
-        }
+        client
+            .create_destination(Subscriber::DeadLetters.spec(0).address.borrowed())
+            .or_else(|refusal| {
+                (refusal.kind == RefusalKind::NoRoom)
+                    .then_some(())
+                    .ok_or(refusal)
+            })
+            .explain("creating a queue")?;
+        // Filters are applied after a moment. What a commit moves in slices may miss the first pass for expiry.
+        let mut all = self
+            .scenario
+            .broker
+            .store()
+            .subscriptions_from(SubscriptionId(0));
+        let moves_in_slices = all.any(|(_, it)| matches!(it, Subscription::Transaction(_)));
+        drop(all);
+        self.scenario
+            .wait(Duration::from_millis(if moves_in_slices {
+                1200
+            } else {
+                50
+            }))
+            .explain("a turn")?;
+        findings.at = self.scenario.now.wall;
         let subscriptions = self.subscriptions();
-        let state = self.broker.store().state();
-        let pending: Vec<_> = subscriptions
-            .iter()
-            .map(|(id, _)| state.pending(*id))
-            .collect();
-        for (_, reader) in &subscriptions {
-            let mut spec = reader.spec(u32::MAX);
-            spec.auto_ack = true;
+        let mut consumers = Vec::new();
+        for (id, subscriber) in &subscriptions {
+            let pending = self.exact_pending(*id);
+            let spec = ConsumerSpec {
+                auto_ack: true,
+                ..subscriber.spec(u32::MAX)
+            };
             let consumer = self
-                .broker
-                .consume(CLIENT, spec, self.now)
-                .explain("consuming")?;
-            self.mailbox.consumers.push((consumer, *reader));
+                .scenario
+                .client(self.connections[subscriber.client_id()])
+                .consume(spec);
+            consumers.push((consumer.explain("consuming")?, pending));
         }
-        self.catch_up()?;
+        self.scenario.settle().explain("a turn")?;
 
-        let arrivals = self
-            .mailbox
-            .arrivals
-            .drain(..)
-            .collect::<Outcome<Vec<_>>>()?;
-        for arrival in &arrivals {
-            let letter = arrival.letter;
-            if findings
-                .letters
-                .insert(letter, arrival.is_redelivered)
-                .is_some()
-            {
-                findings.miscount = Some(format!("{letter:?} is stored twice"));
+        for ((id, subscriber), (consumer, pending)) in subscriptions.into_iter().zip(consumers) {
+            let received = self.scenario.take(consumer);
+            for it in &received {
+                let Arrival {
+                    copy,
+                    is_redelivered,
+                    ..
+                } = Arrival::of_message(subscriber, &it.message(), it.redeliveries > 0)?;
+                if findings.copies.insert(copy, is_redelivered).is_some() {
+                    findings.miscount = Some(format!("{copy:?} is stored twice"));
+                }
+                findings
+                    .order
+                    .extend((subscriber == copy.subscriber).then_some(copy));
+            }
+            let got = received.len() as u64;
+            if pending.is_some_and(|pending| pending != got) || !self.is_square(id) {
+                findings.miscount = Some(format!(
+                    "{subscriber:?} had {pending:?} pending, and got {got}"
+                ));
             }
             findings
-                .order
-                .extend((arrival.reader == letter.reader).then_some(letter));
+                .subscribers
+                .extend(subscriber.is_created().then_some(subscriber));
         }
-        for ((id, reader), pending) in subscriptions.into_iter().zip(pending) {
-            let got = arrivals.iter().filter(|it| it.reader == reader).count() as u64;
-            if got != pending.messages || !self.is_square(id) {
-                findings.miscount =
-                    Some(format!("{reader:?} had {pending:?} pending, and got {got}"));
-            }
-            findings
-                .durables
-                .extend(reader.is_durable().then_some(reader));
-        }
-        findings.damage = self.broker.store().damage().to_vec();
-        findings.problems = self.broker.problems();
+        findings.damage = self.scenario.broker.store().damage().to_vec();
+        let problems = self.scenario.broker.problems(Some(&Default::default()));
+        findings.problems = problems.into_iter().map(|problem| problem.text).collect();
         Ok(findings)
     }
 
-    fn has_transaction(&self) -> bool {
-        let mut rows = self.broker.store().state().subscriptions.iter();
-        rows.any(|(_, row)| matches!(row.definition, Subscription::Transaction(_)))
+    /// `None` while a message has expired that no pass has removed yet.
+    fn exact_pending(&self, id: SubscriptionId) -> Option<u64> {
+        let store = self.scenario.broker.store();
+        (store.earliest_due() > self.scenario.now.wall).then(|| store.pending(id).messages)
     }
 
-    fn catch_up(&mut self) -> Outcome {
-        for _ in 0..MAX_TURNS {
-            self.broker
-                .dispatch(&mut self.mailbox, self.now)
-                .explain("dispatch")?;
-            if self.broker.wants_flush(self.now) {
-                self.broker.flush().explain("the flush")?;
-            }
-            self.broker.upkeep(self.now).explain("upkeep")?;
-            if self.broker.deadline() > self.now.mono {
-                return Ok(());
-            }
-        }
-        Err("the recovered broker never comes to rest".into())
-    }
-
-    fn subscriptions(&self) -> Vec<(SubscriptionId, Reader)> {
-        let state = self.broker.store().state();
-        let reader = |id, definition: &Subscription| match definition {
-            Subscription::Durable(durable) => Some(Reader::named(&durable.identity.name)),
-            Subscription::Queue => {
-                let queue = state.destinations.get(&state.destinations_of(id).next()?)?;
-                let is_jobs = matches!(&queue.definition, Destination::Named { address, .. } if address.name == "jobs");
-                Some(if is_jobs {
-                    Reader::Jobs
-                } else {
-                    Reader::DeadLetters
-                })
-            }
+    fn subscriptions(&self) -> Vec<(SubscriptionId, Subscriber)> {
+        let store = self.scenario.broker.store();
+        let name = |id, definition: &Subscription| match definition {
+            Subscription::Durable(durable) => Some(durable.identity.name.clone()),
+            Subscription::Queue => match store.destination(store.destinations_of(id).next()?)? {
+                Destination::Named { address, .. } => Some(address.name.clone()),
+                _ => None,
+            },
             _ => None,
         };
-        let rows = state.subscriptions.iter();
-        rows.filter_map(|(id, row)| Some((*id, reader(*id, &row.definition)?)))
+        let all = store.subscriptions_from(SubscriptionId(0));
+        all.filter_map(|(id, definition)| Some((id, Subscriber::named(&name(id, definition)?))))
             .collect()
     }
 
     /// Whether the drained subscription's pending bytes were exactly those of what it got. Bytes
     /// without messages are never shown, so this asks what one more message would make pending.
     fn is_square(&self, subscription: SubscriptionId) -> bool {
-        let (state, one_more) = (self.broker.store().state(), Tally::one(1 << 30));
+        let (state, one_more) = (tables_of(self.scenario.broker.store()), Tally::one(1 << 30));
         let mut cursors = state
             .cursors_of(subscription)
             .filter_map(|id| state.cursor(id));

@@ -1,11 +1,13 @@
-//! A real broker, on a simulated disk and a virtual clock, through one crash after another.
+//! A real broker with real sessions, on a simulated disk and a virtual clock, through one crash after another.
 //!
-//! A seed fixes everything. Besides the crashes that end the broker's lives, the disk sets aside
+//! A seed fixes everything. Besides the crashes that end the broker's runs, the disk sets aside
 //! what a power cut would leave at its operations, and each of those is recovered and audited too.
 
 pub mod audit;
+mod clients;
+mod consumers;
 mod model;
-mod session;
+mod run;
 mod transactions;
 mod workload;
 pub mod world;
@@ -15,17 +17,19 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use restante::config::Config;
+use restante::message::Timestamp;
 use restante::store::Geometry;
 use restante::store::format::names::RESERVE;
 use restante::time::Now;
 
 use self::audit::{Audit, Findings, Resolution};
 use self::model::{Certainty, Explanation, Model};
-use self::session::{Halt, Session};
+use self::run::{Halt, Run};
+use self::world::Features;
 use crate::disk::{Fault, SimulatedDisk, Site};
 use crate::support::random::Random;
 
-const LIVES: usize = 6;
+const RUNS: usize = 6;
 
 /// An error is a broken promise.
 pub type Outcome<T = ()> = Result<T, String>;
@@ -59,7 +63,7 @@ impl Coverage {
 
 /// How much room the store has.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Room {
+enum DiskRoom {
     Plenty,
     /// A few segments, which its own messages fill.
     Little,
@@ -72,21 +76,24 @@ pub struct Simulation<'a> {
     pub geometry: Geometry,
     pub config: Config,
     pub now: Now,
+    /// The latest that the wall clock has ever shown.
+    pub latest_wall: Timestamp,
+    features: Features,
     /// Before one in this many disk operations, a power cut is audited.
     pub cut_odds: Option<u64>,
     pub dropped_flush: Option<Site>,
     pub has_large_transactions: bool,
     coverage: &'a mut Coverage,
     random: Random,
-    room: Room,
+    room: DiskRoom,
     /// The last turn found the reserve whole, so it has to let the broker start on a full disk.
     was_healthy: bool,
     model: Model,
     memory: workload::Memory,
 }
 
-/// What the next life will start from.
-struct Inheritance {
+/// What the next run will start from.
+struct Recovered {
     findings: Findings,
     explanation: Explanation,
     floor: Certainty,
@@ -95,26 +102,34 @@ struct Inheritance {
 impl<'a> Simulation<'a> {
     pub fn new(seed: u64, coverage: &'a mut Coverage) -> Self {
         let mut random = Random::new(seed);
-        let room = [Room::Plenty, Room::Contested, Room::Plenty, Room::Little][seed as usize % 4];
+        let room = [
+            DiskRoom::Plenty,
+            DiskRoom::Contested,
+            DiskRoom::Plenty,
+            DiskRoom::Little,
+        ][seed as usize % 4];
         // The reserve, which is sized by the segment, has to hold a definition and a checkpoint.
         let segment = match room {
-            Room::Plenty => *random.pick(&[2 << 10, 4 << 10, 8 << 10]),
+            DiskRoom::Plenty => *random.pick(&[2 << 10, 4 << 10, 8 << 10]),
             _ => 16 << 10,
         };
         let disk = SimulatedDisk::new(*random.pick(&[64, 512]), random.split());
-        if room == Room::Little {
+        if room == DiskRoom::Little {
             disk.volume().capacity = segment * (4 + random.index(2));
         }
-        let has_large_transactions = seed % 64 == 10;
+        let has_large_transactions = seed % 32 == 10;
         let cut_odds = if has_large_transactions {
             200
         } else {
             if seed.is_multiple_of(7) { 1 } else { 16 }
         };
+        let features = Features::random(&mut random);
         Self {
             disk,
+            features,
+            latest_wall: crate::scenario::START.wall,
             geometry: Geometry { segment },
-            config: world::config(random.pick::<&str>(&["always", "always", "100ms"])),
+            config: features.config(random.pick::<&str>(&["always", "always", "100ms"])),
             now: crate::scenario::START,
             cut_odds: Some(cut_odds),
             dropped_flush: None,
@@ -130,39 +145,41 @@ impl<'a> Simulation<'a> {
 
     /// Crashes again and again, and in the end drains the broker and checks that room comes back.
     pub fn run(&mut self) -> Outcome {
-        let mut inheritance = None;
-        for _ in 0..LIVES {
+        let mut recovered = None;
+        for _ in 0..RUNS {
             let fault = *self
                 .random
                 .pick(&[Fault::Death, Fault::Death, Fault::Error]);
             let horizon = *self.random.pick(&[25, 400, 400, 1000]);
             self.disk.volume().coming = Some((self.random.below(horizon), fault));
             let turns = 20 + self.random.index(60);
-            self.live(inheritance.take(), |session| session.work(turns))?;
-            inheritance = Some(self.crash()?);
+            self.live(recovered.take(), |run| run.work(turns))?;
+            recovered = Some(self.crash()?);
         }
-        self.live(inheritance, |session| session.wind_down())
+        self.live(recovered, |run| run.wind_down())
     }
 
-    /// One life without faults, which ends in a clean stop.
+    /// One run without faults, which ends in a clean stop.
     pub fn run_calmly(&mut self, turns: usize) -> Outcome {
-        (self.cut_odds, self.room, self.has_large_transactions) = (None, Room::Plenty, false);
+        (self.cut_odds, self.room, self.has_large_transactions) = (None, DiskRoom::Plenty, false);
         self.disk.volume().capacity = usize::MAX;
-        self.live(None, |session| session.work(turns))
+        self.live(None, |run| run.work(turns))
     }
 
     /// Recovers the broker and lets it work, until it stops or a fault strikes.
     fn live(
         &mut self,
-        inheritance: Option<Inheritance>,
-        work: impl FnOnce(&mut Session<'_, 'a>) -> Result<(), Halt>,
+        recovered: Option<Recovered>,
+        work: impl FnOnce(&mut Run<'_, 'a>) -> Result<(), Halt>,
     ) -> Outcome {
         let mut volume = self.disk.volume();
         (volume.cut_odds, volume.dropped_flush) = (self.cut_odds, self.dropped_flush);
+        volume.flushes_late = !self.random.one_in(4);
+        volume.slow_flushes.clear();
         drop(volume);
-        let outcome = Session::start(self, inheritance).and_then(|mut session| {
-            work(&mut session)?;
-            session.stop()
+        let outcome = Run::start(self, recovered).and_then(|mut run| {
+            work(&mut run)?;
+            run.stop()
         });
         if let Err(Halt::Broken(promise)) = outcome {
             return Err(promise);
@@ -181,7 +198,7 @@ impl<'a> Simulation<'a> {
     }
 
     /// The process is gone. Half of the time the power goes too.
-    fn crash(&mut self) -> Outcome<Inheritance> {
+    fn crash(&mut self) -> Outcome<Recovered> {
         let mut volume = self.disk.volume();
         volume.coming = None;
         let ending = volume.struck.take();
@@ -197,10 +214,9 @@ impl<'a> Simulation<'a> {
             self.model.forget_written();
         }
         let (findings, explanation) = self.audit(&self.disk.copy(), floor, Resolution::RollBack)?;
-        self.now = self
-            .now
-            .after(Duration::from_millis(1 + self.random.below(300)));
-        Ok(Inheritance {
+        let downtime = Duration::from_millis(1 + self.random.below(300));
+        self.set_now(self.now.after(downtime));
+        Ok(Recovered {
             findings,
             explanation,
             floor,
@@ -212,10 +228,13 @@ impl<'a> Simulation<'a> {
         let cuts = std::mem::take(&mut self.disk.volume().cuts);
         let has_room = self.disk.volume().capacity == usize::MAX;
         for disk in cuts {
-            if self.room == Room::Plenty && self.was_healthy && self.has_lost_reserve(&disk) {
+            if self.room == DiskRoom::Plenty && self.was_healthy && self.has_lost_reserve(&disk) {
                 return Err("the power cut has taken room from the reserve".into());
             }
-            if self.room == Room::Contested && self.was_healthy && has_room && self.random.one_in(2)
+            if self.room == DiskRoom::Contested
+                && self.was_healthy
+                && has_room
+                && self.random.one_in(2)
             {
                 disk.fill();
             }
@@ -234,18 +253,19 @@ impl<'a> Simulation<'a> {
         resolution: Resolution,
     ) -> Outcome<(Findings, Explanation)> {
         self.count_crash(disk);
-        let findings = Audit::start(disk, self.geometry, &self.config, self.now)?.run(|xid| {
-            let may_commit = self
-                .model
-                .prepared
-                .get(&xid)
-                .is_some_and(|xa| !xa.is_doomed);
-            if may_commit {
-                resolution
-            } else {
-                Resolution::RollBack
-            }
-        })?;
+        let findings =
+            Audit::start(disk, self.geometry, &self.config, self.latest_wall)?.run(|xid| {
+                let may_commit = self
+                    .model
+                    .prepared
+                    .get(&xid)
+                    .is_some_and(|xa| !xa.is_doomed);
+                if may_commit {
+                    resolution
+                } else {
+                    Resolution::RollBack
+                }
+            })?;
         if let Some(damage) = findings.damage.first() {
             return Err(format!("a crash is reported as damage: {damage}"));
         }
@@ -257,6 +277,11 @@ impl<'a> Simulation<'a> {
             .miscount
             .clone()
             .map_or(Ok((findings, explanation)), Err)
+    }
+
+    fn set_now(&mut self, now: Now) {
+        self.now = now;
+        self.latest_wall = self.latest_wall.max(now.wall);
     }
 
     fn has_lost_reserve(&self, disk: &SimulatedDisk) -> bool {

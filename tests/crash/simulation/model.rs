@@ -1,16 +1,16 @@
 //! What clients have been promised. It knows nothing of the store.
 //!
 //! Each request is an atomic [`Act`], which a crash may undo until it is promised. Whatever an
-//! audit can see has a [`Life`] between two acts. A recovery is right if some set of acts, with all
+//! audit can see has a [`Lifetime`] between two acts. A recovery is right if some set of acts, with all
 //! the promised ones in it, explains everything that was seen.
 
 use std::collections::BTreeMap;
 
-use restante::message::Timestamp;
+use restante::time::Moment;
 
 use super::Outcome;
 use super::audit::{Findings, Resolution};
-use super::world::{Letter, Parcel, Reader};
+use super::world::{MessageCopy, Sent, Subscriber};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Act(usize);
@@ -27,22 +27,22 @@ pub enum Certainty {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Life {
+pub struct Lifetime {
     pub start: Act,
     pub end: Option<Act>,
 }
 
-impl From<Act> for Life {
+impl From<Act> for Lifetime {
     fn from(start: Act) -> Self {
         Self { start, end: None }
     }
 }
 
-/// A message that a reader is owed.
+/// A message that a subscriber is owed.
 #[derive(Clone, Debug)]
 pub struct Debt {
-    pub parcel: Parcel,
-    pub life: Life,
+    pub sent: Sent,
+    pub lifetime: Lifetime,
     pub first_delivery: Option<Act>,
     /// Its place in publish order, unless that is left to the broker.
     pub rank: Option<u64>,
@@ -51,10 +51,10 @@ pub struct Debt {
 }
 
 impl Debt {
-    pub fn new(parcel: Parcel, start: Act, rank: Option<u64>) -> Self {
+    pub fn new(sent: Sent, start: Act, rank: Option<u64>) -> Self {
         Self {
-            parcel,
-            life: start.into(),
+            sent,
+            lifetime: start.into(),
             first_delivery: None,
             rank,
             is_unknown: false,
@@ -64,7 +64,7 @@ impl Debt {
 
 #[derive(Clone, Debug)]
 pub struct Prepared {
-    pub life: Life,
+    pub lifetime: Lifetime,
     pub commit: Act,
     /// A rollback has been asked for, so it will never be committed.
     pub is_doomed: bool,
@@ -74,9 +74,9 @@ pub struct Prepared {
 pub struct Model {
     acts: Vec<Certainty>,
     /// The acts that are neither durable nor undone, and when each was asked for.
-    in_doubt: Vec<(Act, Timestamp)>,
-    pub durables: BTreeMap<Reader, Life>,
-    pub debts: BTreeMap<Letter, Debt>,
+    in_doubt: Vec<(Act, Moment)>,
+    pub subscribers: BTreeMap<Subscriber, Lifetime>,
+    pub debts: BTreeMap<MessageCopy, Debt>,
     pub prepared: BTreeMap<u64, Prepared>,
 }
 
@@ -85,7 +85,7 @@ pub struct Explanation(Vec<Act>);
 
 /// Something that an audit looked for.
 struct Clue<'a> {
-    life: Life,
+    lifetime: Lifetime,
     is_present: bool,
     subject: &'a dyn std::fmt::Debug,
 }
@@ -97,12 +97,12 @@ impl Model {
         Act(self.acts.len() - 1)
     }
 
-    pub fn ask(&mut self, act: Act, now: Timestamp) {
+    pub fn ask(&mut self, act: Act, now: Moment) {
         self.acts[act.0] = Certainty::Possible;
         self.in_doubt.push((act, now));
     }
 
-    pub fn act(&mut self, now: Timestamp) -> Act {
+    pub fn act(&mut self, now: Moment) -> Act {
         let act = self.foresee();
         self.ask(act, now);
         act
@@ -117,7 +117,7 @@ impl Model {
     }
 
     /// Promises everything that was asked for no later than `time`.
-    pub fn promise_until(&mut self, time: Timestamp, certainty: Certainty) {
+    pub fn promise_until(&mut self, time: Moment, certainty: Certainty) {
         for (act, asked) in std::mem::take(&mut self.in_doubt) {
             if asked <= time {
                 self.promise(act, certainty);
@@ -126,15 +126,17 @@ impl Model {
                 self.in_doubt.push((act, asked));
             }
         }
-        let is_over = |life: &Life| {
-            life.end
+        let is_over = |lifetime: &Lifetime| {
+            lifetime
+                .end
                 .is_some_and(|end| self.acts[end.0] == Certainty::Durable)
         };
-        self.durables.retain(|_, life| !is_over(life));
-        self.prepared.retain(|_, xa| !is_over(&xa.life));
-        self.debts.retain(|letter, debt| {
-            !is_over(&debt.life)
-                && (!letter.reader.is_durable() || self.durables.contains_key(&letter.reader))
+        self.subscribers.retain(|_, lifetime| !is_over(lifetime));
+        self.prepared.retain(|_, xa| !is_over(&xa.lifetime));
+        self.debts.retain(|copy, debt| {
+            !is_over(&debt.lifetime)
+                && (!copy.subscriber.is_created()
+                    || self.subscribers.contains_key(&copy.subscriber))
         });
     }
 
@@ -159,41 +161,39 @@ impl Model {
         loop {
             let known = implied.len();
             for Clue {
-                life,
+                lifetime,
                 is_present,
                 subject,
             } in &clues
             {
                 let (has_started, has_ended) = (
-                    has_happened(&implied, life.start),
-                    life.end.is_some_and(|end| has_happened(&implied, end)),
+                    has_happened(&implied, lifetime.start),
+                    lifetime.end.is_some_and(|end| has_happened(&implied, end)),
                 );
                 let needed = match (is_present, has_started, has_ended) {
                     (true, _, true) => return Err(format!("{subject:?} is back after its end")),
-                    (true, false, _) | (false, false, true) => Some(life.start),
-                    (false, true, false) => life.end,
+                    (true, false, _) | (false, false, true) => Some(lifetime.start),
+                    (false, true, false) => lifetime.end,
                     _ => continue,
                 };
                 match needed.filter(|act| self.certainty(*act) != Certainty::Never) {
                     Some(act) => implied.push(act),
                     None if *is_present => return Err(format!("{subject:?} should never exist")),
                     None if has_ended => {}
-                    None => return Err(format!("{subject:?} is lost")),
+                    None => return Err(format!("{subject:?} is lost: {lifetime:?}")),
                 }
             }
             if implied.len() == known {
                 break;
             }
         }
-        for (letter, is_redelivered) in &findings.letters {
-            let debt = &self.debts[letter];
+        for (copy, is_redelivered) in &findings.copies {
+            let debt = &self.debts[copy];
             let is_repeat = debt
                 .first_delivery
                 .is_some_and(|act| has_happened(&implied, act));
-            if is_repeat && !is_redelivered && debt.parcel.expires.is_none() {
-                return Err(format!(
-                    "{letter:?} is repeated without the redelivered flag"
-                ));
+            if is_repeat && !is_redelivered && debt.sent.expires.is_none() {
+                return Err(format!("{copy:?} is repeated without the redelivered flag"));
             }
         }
         Ok(Explanation(implied))
@@ -210,39 +210,44 @@ impl Model {
                 Certainty::Never
             };
         }
-        self.durables
-            .retain(|reader, _| findings.durables.contains(reader));
-        self.durables.values_mut().for_each(|life| life.end = None);
+        self.subscribers
+            .retain(|subscriber, _| findings.subscribers.contains(subscriber));
+        self.subscribers
+            .values_mut()
+            .for_each(|lifetime| lifetime.end = None);
         self.prepared
             .retain(|xid, _| findings.prepared.contains_key(xid));
-        self.prepared.values_mut().for_each(|xa| xa.life.end = None);
-        self.promise_until(Timestamp(0), Certainty::Durable);
+        self.prepared
+            .values_mut()
+            .for_each(|xa| xa.lifetime.end = None);
+        self.promise_until(Moment::ORIGIN, Certainty::Durable);
 
         let counts = |act: &Act| {
             self.acts[act.0] == Certainty::Durable
                 || self.prepared.values().any(|xa| xa.commit == *act)
         };
         self.debts.retain(|_, debt| {
-            debt.life.end = debt.life.end.filter(counts);
+            debt.lifetime.end = debt.lifetime.end.filter(counts);
             debt.first_delivery = debt.first_delivery.filter(counts);
-            debt.is_unknown |= debt.parcel.is_discarded_by(findings.at);
+            debt.is_unknown |= debt.sent.is_discarded_by(findings.at);
             // The rest of an interrupted commit may take its place behind newer messages.
-            if debt.parcel.is_transacted && doubtful.iter().any(|(act, _)| *act == debt.life.start)
+            if debt.sent.is_transacted
+                && doubtful.iter().any(|(act, _)| *act == debt.lifetime.start)
             {
                 debt.rank = None;
             }
-            counts(&debt.life.start)
-                || debt.is_unknown && self.acts[debt.life.start.0] == Certainty::Never
+            counts(&debt.lifetime.start)
+                || debt.is_unknown && self.acts[debt.lifetime.start.0] == Certainty::Never
         });
     }
 
     fn clues<'a>(&'a self, findings: &'a Findings, floor: Certainty) -> Outcome<Vec<Clue<'a>>> {
-        if let Some(reader) = findings
-            .durables
+        if let Some(subscriber) = findings
+            .subscribers
             .iter()
-            .find(|it| !self.durables.contains_key(it))
+            .find(|it| !self.subscribers.contains_key(it))
         {
-            return Err(format!("{reader:?} is back after its end"));
+            return Err(format!("{subscriber:?} is back after its end"));
         }
         if let Some(xid) = findings
             .prepared
@@ -252,29 +257,33 @@ impl Model {
             return Err(format!("prepared transaction {xid} is back after its end"));
         }
         let mut clues = Vec::with_capacity(self.debts.len() + 16);
-        let mut add = |life, is_present, subject| {
+        let mut add = |lifetime, is_present, subject| {
             clues.push(Clue {
-                life,
+                lifetime,
                 is_present,
                 subject,
             })
         };
-        for (reader, life) in &self.durables {
-            add(*life, findings.durables.contains(reader), reader);
+        for (subscriber, lifetime) in &self.subscribers {
+            add(
+                *lifetime,
+                findings.subscribers.contains(subscriber),
+                subscriber,
+            );
         }
         for (xid, xa) in &self.prepared {
             // The audit's own commit came after it had looked.
             let resolution = findings.prepared.get(xid);
             let is_own =
                 |end: &Act| resolution == Some(&Resolution::Commit) && self.certainty(*end) < floor;
-            let end = xa.life.end.filter(|end| !is_own(end));
-            add(Life { end, ..xa.life }, resolution.is_some(), xid);
+            let end = xa.lifetime.end.filter(|end| !is_own(end));
+            add(Lifetime { end, ..xa.lifetime }, resolution.is_some(), xid);
         }
-        for (letter, debt) in &self.debts {
-            let has_reader =
-                !letter.reader.is_durable() || findings.durables.contains(&letter.reader);
-            if has_reader && !debt.is_unknown && !debt.parcel.is_discarded_by(findings.at) {
-                add(debt.life, findings.letters.contains_key(letter), letter);
+        for (copy, debt) in &self.debts {
+            let has_subscriber =
+                !copy.subscriber.is_created() || findings.subscribers.contains(&copy.subscriber);
+            if has_subscriber && !debt.is_unknown && !debt.sent.is_discarded_by(findings.at) {
+                add(debt.lifetime, findings.copies.contains_key(copy), copy);
             }
         }
         Ok(clues)
@@ -283,33 +292,33 @@ impl Model {
     /// Each is owed, in publish order, and within one transaction in the order of sending.
     fn check_deliveries(&self, findings: &Findings) -> Outcome {
         let mut latest = BTreeMap::new();
-        let mut previous: Option<(&Letter, &Debt)> = None;
-        for letter in &findings.order {
-            let debt = self.owed(letter)?;
+        let mut previous: Option<(&MessageCopy, &Debt)> = None;
+        for copy in &findings.order {
+            let debt = self.owed(copy)?;
             // What the audit itself committed has no place in the order of the lost commit.
-            let is_late = |xid| self.prepared[xid].commit == debt.life.start;
+            let is_late = |xid| self.prepared[xid].commit == debt.lifetime.start;
             let rank = debt.rank.filter(|_| !findings.prepared.keys().any(is_late));
-            let overtook = rank.is_some() && latest.insert(letter.reader, rank) > Some(rank);
+            let overtook = rank.is_some()
+                && latest.insert((copy.subscriber, debt.sent.priority), rank) > Some(rank);
             let overtook_sibling = previous.is_some_and(|(before, its)| {
-                let are_siblings =
-                    before.reader == letter.reader && its.life.start == debt.life.start;
-                are_siblings
-                    && before.id > letter.id
-                    && its.parcel.due.or(debt.parcel.due).is_none()
+                let are_siblings = before.subscriber == copy.subscriber
+                    && its.sent.priority == debt.sent.priority
+                    && its.lifetime.start == debt.lifetime.start;
+                are_siblings && before.id > copy.id && its.sent.due.or(debt.sent.due).is_none()
             });
             if overtook || overtook_sibling {
-                return Err(format!("{letter:?} is out of order"));
+                return Err(format!("{copy:?} is out of order"));
             }
-            previous = Some((letter, debt));
+            previous = Some((copy, debt));
         }
         findings
-            .letters
+            .copies
             .keys()
-            .try_for_each(|letter| self.owed(letter).map(drop))
+            .try_for_each(|copy| self.owed(copy).map(drop))
     }
 
-    pub fn owed(&self, letter: &Letter) -> Outcome<&Debt> {
-        let debt = self.debts.get(letter);
-        debt.ok_or_else(|| format!("{letter:?} is delivered, but is not owed"))
+    pub fn owed(&self, copy: &MessageCopy) -> Outcome<&Debt> {
+        let debt = self.debts.get(copy);
+        debt.ok_or_else(|| format!("{copy:?} is delivered, but is not owed"))
     }
 }

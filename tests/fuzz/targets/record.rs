@@ -8,7 +8,7 @@ use restante::store::format::frame::{Head, Scan};
 use restante::store::format::header::FileKind;
 use restante::store::format::index::Listing;
 use restante::store::format::names::{Origin, SegmentName};
-use restante::store::{Geometry, SegmentId, Seq, Store};
+use restante::store::{Geometry, SegmentId, Seq, Store, tables_of};
 use restante::time::Moment;
 use std::time::Duration;
 
@@ -34,22 +34,12 @@ fn recover(segment: &[u8]) -> Option<()> {
         .ok()?;
     drop(file);
     let mut store = Store::open(Box::new(disk), Geometry { segment: 4096 }).ok()?;
-    for cursor in store
-        .state()
-        .cursors
-        .iter()
-        .map(|(id, _)| *id)
-        .collect::<Vec<_>>()
-    {
-        let first = store
-            .state()
-            .cursor(cursor)
-            .and_then(|(cursor, lane)| cursor.next_waiting(lane, Seq(0)));
-        if let Some(stored) = first.and_then(|seq| store.fetch(cursor.lane, seq)) {
-            read_message(&store.message(&stored)?);
-        }
-    }
-    store
+    for cursor in Vec::from_iter(tables_of(&store).cursors.iter().map(|(id, _)| *id)) {
+if let Some(located) = store.next_waiting(cursor, Seq(0)) {
+read_message(&store.read(&located)?.message);
+}
+}
+store
         .upkeep(Moment::ORIGIN.after(Duration::from_secs(1)))
         .ok()
 }

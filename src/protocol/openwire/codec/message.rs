@@ -101,7 +101,7 @@ impl<'a> Field<'a> for Box<Command<'a>> {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Block<'a> {
     Encoded(&'a [u8]),
-    Text(&'a [u8]),
+    Text(&'a [u8], Spelling),
     Map(Properties<'a>, Spelling),
     Stream(Values<'a>),
 }
@@ -119,7 +119,7 @@ impl<'a> Block<'a> {
         Some(match body.kind {
             BodyKind::Blob => return None,
             _ if body.compressed => Self::Encoded(bytes),
-            BodyKind::Text => Self::Text(bytes),
+            BodyKind::Text => Self::Text(bytes, spelling),
             BodyKind::Map => Self::Map(Properties(bytes), spelling),
             BodyKind::Stream => Self::Stream(Values(bytes)),
             BodyKind::Empty | BodyKind::Bytes | BodyKind::Object => Self::Encoded(bytes),
@@ -136,7 +136,10 @@ impl<'a> Field<'a> for Block<'a> {
         encoder.mark_present();
         put_long_block(encoder.out, |out| match *self {
             Self::Encoded(bytes) => out.extend_from_slice(bytes),
-            Self::Text(bytes) => put_long_block(out, |out| text::put(out, bytes)),
+            Self::Text(bytes, Spelling::Raw) => {
+                put_long_block(out, |out| out.extend_from_slice(bytes))
+            }
+            Self::Text(bytes, _) => put_long_block(out, |out| text::put(out, bytes)),
             Self::Map(map, spelling) => values::put_map(out, map, spelling),
             Self::Stream(stream) => values::put_stream(out, stream),
         });
@@ -188,12 +191,21 @@ impl<'a> Structure<'a> for WireMessage<'a> {
 /// Holds the parts of a message that have to be converted, and is used again for the next.
 #[derive(Debug, Default)]
 pub struct Scratch {
+    /// How the sender spells its text.
+    spelling: Spelling,
     properties: Vec<u8>,
     body: Vec<u8>,
 }
 
 impl Scratch {
     const KEPT_BYTES: usize = 64 * 1024;
+
+    pub fn new(spelling: Spelling) -> Self {
+        Self {
+            spelling,
+            ..Self::default()
+        }
+    }
 
     /// Gives back the memory that an unusually large message took.
     pub fn trim(&mut self) {
@@ -255,7 +267,7 @@ impl<'a> WireMessage<'a> {
         let time = |millis: i64| (millis > 0).then_some(Timestamp(millis.unsigned_abs()));
         scratch.properties.clear();
         if let Some(properties @ [_, ..]) = fields.properties.and_then(Block::encoded) {
-            values::read_map(properties, &mut scratch.properties)?;
+            values::read_map_spelt(properties, &mut scratch.properties, scratch.spelling)?;
         }
         Ok(Message {
             id: message::MessageId {
@@ -277,12 +289,16 @@ impl<'a> WireMessage<'a> {
             user_id: fields.user_id.as_deref(),
             original_destination: (fields.original_destination.as_ref()).map(Destination::address),
             properties: Properties(&scratch.properties),
-            body: self.neutral_body(&mut scratch.body)?,
+            body: self.neutral_body(&mut scratch.body, scratch.spelling)?,
             ..Message::default()
         })
     }
 
-    fn neutral_body<'s>(&'s self, scratch: &'s mut Vec<u8>) -> Result<Body<'s>, Malformed> {
+    fn neutral_body<'s>(
+        &'s self,
+        scratch: &'s mut Vec<u8>,
+        spelling: Spelling,
+    ) -> Result<Body<'s>, Malformed> {
         scratch.clear();
         if let Some(blob) = &self.blob {
             blob.store(scratch);
@@ -295,10 +311,16 @@ impl<'a> WireMessage<'a> {
             _ if compressed => content,
             (BodyKind::Text, Some(content)) => {
                 let text = Input(content).long_block()?;
-                text.map(|text| text::to_stored(text, scratch))
+                text.map(|text| {
+                    if spelling == Spelling::Raw {
+                        text
+                    } else {
+                        text::to_stored(text, scratch)
+                    }
+                })
             }
             (BodyKind::Map, Some(content)) => {
-                values::read_map(content, scratch)?;
+                values::read_map_spelt(content, scratch, spelling)?;
                 Some(&scratch[..])
             }
             (BodyKind::Stream, Some(content)) => {

@@ -59,8 +59,8 @@ impl Connection {
         }
         let topics = topics.owned();
         let watcher = Watcher { member, topics };
-        self.advisories.epoch = context.now.wall.0.cast_signed();
-        for address in context.broker.watch_temporaries(context.connection) {
+        self.advisories.epoch = context.client.now().wall.0.cast_signed();
+        for address in context.client.watch_temporaries()? {
             self.advisories.sent += 1;
             self.write_advisory(
                 &watcher,

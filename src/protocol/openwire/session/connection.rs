@@ -8,12 +8,13 @@ use std::ops::RangeInclusive;
 use super::Answer;
 use super::advisories::Advisories;
 use super::dialect::Dialect;
-use super::replays::Replays;
+
 use super::transactions::TransactionName;
-use crate::broker::{self, Login, Progress, Refusal, RefusalKind, Seen, Tag};
+use crate::broker::{self, Completion, Login, Refusal, RefusalKind, Seen};
 use crate::message::Address;
 use crate::protocol::Context;
 use crate::protocol::openwire::codec::*;
+use crate::store::Stamp;
 
 /// Names a consumer or a producer within its connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,13 +52,11 @@ pub struct Connection {
     /// The producers that wait for acks once their window is full.
     pub windowed: BTreeSet<Member>,
     pub advisories: Advisories,
-    /// Present if the client has reconnected.
-    pub replays: Option<Box<Replays>>,
     pub transaction: TransactionName,
     pub scratch: Scratch,
 }
 
-pub fn log_in(info: &ConnectionInfo<'_>, context: &mut Context<'_>) -> Result<Progress, Refusal> {
+pub fn log_in(info: &ConnectionInfo<'_>, context: &mut Context<'_>) -> Result<Completion, Refusal> {
     let fails_over = info.fault_tolerant || info.failover_reconnect;
     let login = Login {
         protocol: "openwire",
@@ -69,9 +68,7 @@ pub fn log_in(info: &ConnectionInfo<'_>, context: &mut Context<'_>) -> Result<Pr
         resends: fails_over,
         ..Login::default()
     };
-    context
-        .broker
-        .connect(context.connection, login, context.now)
+    context.client.connect(login)
 }
 
 /// Whether the client removes its connection, and with it everything else.
@@ -81,8 +78,10 @@ pub fn is_farewell(info: &RemoveInfo<'_>) -> bool {
 
 pub fn seen(info: &RemoveInfo<'_>) -> Seen {
     match info.last_delivered {
-        sequence @ 1.. => Seen::Through(Tag(sequence.unsigned_abs())),
-        // Java up to 5.10 and .NET say 0, the rest -1.
+        sequence @ 1.. => Seen::Through(Stamp(sequence.unsigned_abs())),
+        // Java 5.8 to 5.11 close a connection with 0 whatever it has delivered.
+        0 if is_farewell(info) => Seen::All,
+        // For a consumer or a session, Java up to 5.10 and .NET say 0, and the rest -1.
         -1 | 0 => Seen::Nothing,
         _ => Seen::All,
     }
@@ -102,9 +101,9 @@ impl Connection {
             members: BTreeMap::new(),
             windowed: BTreeSet::new(),
             advisories: Advisories::default(),
-            replays: info.failover_reconnect.then(Box::default),
+
             transaction: TransactionName::default(),
-            scratch: Scratch::default(),
+            scratch: Scratch::new(dialect.spelling),
         }
     }
 
@@ -127,7 +126,7 @@ impl Connection {
             Command::DestinationInfo(info) => change_destination(info, context)?,
             Command::RemoveSubscriptionInfo(info) => {
                 let name = &info.subscription_name;
-                (context.broker).unsubscribe(context.connection, name)?;
+                context.client.unsubscribe(name, false)?;
             }
             _ => return Err(RefusalKind::Invalid.because("only a broker may send this command")),
         }
@@ -166,9 +165,9 @@ fn change_destination(
     info: &DestinationInfo<'_>,
     context: &mut Context<'_>,
 ) -> Result<(), Refusal> {
-    let (address, broker) = (required(&info.destination)?, &mut *context.broker);
+    let address = required(&info.destination)?;
     match info.operation {
-        DestinationOperation::Add => broker.create_destination(context.connection, address),
-        DestinationOperation::Remove => broker.delete_destination(context.connection, address),
+        DestinationOperation::Add => context.client.create_destination(address),
+        DestinationOperation::Remove => context.client.delete_destination(address),
     }
 }

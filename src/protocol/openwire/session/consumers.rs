@@ -5,21 +5,15 @@ use std::time::Duration;
 
 use super::advisories;
 use super::connection::{Connection, Member, required};
-use crate::broker::{
-    self, ConsumerSpec, Delivery, Patience, Refusal, RefusalKind, Seen, Span, Tag, Verdict,
-};
+use crate::broker::{self, ConsumerSpec, Delivery, Refusal, Seen, Selection, Timeout};
+use crate::message::{Message, Properties, Value};
 use crate::protocol::Context;
 use crate::protocol::openwire::codec::*;
+use crate::store::Stamp;
 
-const MAX_CONSUMERS: usize = 65_536;
-
-/// How a failover client starts the cause when it poisons a message that it has consumed before.
-/// The second is from an application server's session, and the third from Java 5.8 and 5.9.
-const DUPLICATE_CAUSES: [&str; 3] = [
-    "Suppressing duplicate delivery",
-    "Duplicate delivery to",
-    "Duplicate non transacted delivery",
-];
+/// The Java client gives up, unseen, on a message whose count of deliveries is over its limit,
+/// unless the message has this property.
+const COUNT_IS_NO_FAILURE: &str = "redeliveryDelay";
 
 impl Connection {
     pub fn add_consumer(
@@ -36,10 +30,6 @@ impl Connection {
         if advisories::are_about_temporaries(address) {
             return self.add_watcher(member, address, context);
         }
-        if self.consumers.len() >= MAX_CONSUMERS {
-            let reason = format!("a connection can have {MAX_CONSUMERS} consumers");
-            return Err(RefusalKind::NoRoom.because(reason));
-        }
         let spec = ConsumerSpec {
             durable_name: info.subscription_name.as_deref().map(str::to_owned),
             selector: info.selector.as_deref().map(str::to_owned),
@@ -51,9 +41,7 @@ impl Connection {
             max_pending: info.max_pending.try_into().ok().filter(|limit| *limit > 0),
             ..ConsumerSpec::new(address.owned(), info.prefetch.try_into().unwrap_or(0))
         };
-        let consumer = context
-            .broker
-            .consume(context.connection, spec, context.now)?;
+        let consumer = context.client.consume(spec)?;
         self.consumers.insert(member, consumer);
         self.members.insert(consumer, member);
         Ok(())
@@ -65,12 +53,10 @@ impl Connection {
         seen: Seen,
         context: &mut Context<'_>,
     ) {
-        let closing = self.consumers.extract_if(members.clone(), |_, _| true);
-        let closing = closing.map(|(_, consumer)| {
+        for (_, consumer) in self.consumers.extract_if(members.clone(), |_, _| true) {
             self.members.remove(&consumer);
-            consumer
-        });
-        context.broker.close_consumers(closing, seen, context.now);
+            context.client.close_consumer(consumer, seen);
+        }
         self.advisories.remove_watchers(&members);
     }
 
@@ -78,19 +64,19 @@ impl Connection {
     pub fn set_prefetch(&mut self, control: &ConsumerControl<'_>, context: &mut Context<'_>) {
         if let Some(&consumer) = self.consumers.get(&Member::from(&control.consumer)) {
             let prefetch = control.prefetch.try_into().unwrap_or(0);
-            context.broker.set_prefetch(consumer, prefetch);
+            context.client.set_prefetch(consumer, prefetch);
         }
     }
 
     pub fn pull(&mut self, pull: &MessagePull<'_>, context: &mut Context<'_>) {
         let member = Member::from(&pull.consumer);
-        let patience = match pull.timeout {
-            0 => Patience::Forever,
-            millis => Patience::For(Duration::from_millis(millis.try_into().unwrap_or(0))),
+        let timeout = match pull.timeout {
+            0 => Timeout::Never,
+            millis => Timeout::After(Duration::from_millis(millis.try_into().unwrap_or(0))),
         };
         match self.consumers.get(&member) {
-            Some(&consumer) => context.broker.pull(consumer, patience, context.now),
-            None if patience == Patience::Forever => {}
+            Some(&consumer) => context.client.pull(consumer, 1, timeout),
+            None if timeout == Timeout::Never => {}
             // The client runs no timer of its own, and would wait for ever.
             None => self.write_dispatch(member, None, &mut context.output.bytes),
         }
@@ -100,13 +86,20 @@ impl Connection {
         let Some(&member) = self.members.get(&delivery.consumer) else {
             return;
         };
-        if let Some(replays) = &mut self.replays {
-            replays.note(delivery);
+        let mut message: Message<'_> = delivery.message;
+        if !self.dialect.is_java() {
+            message.id = message.id.original();
         }
-        let spelling = self.dialect.spelling;
-        let mut wire = WireMessage::from_neutral(&delivery.message, delivery.destination, spelling);
-        wire.fields.id.broker_sequence = delivery.tag.0.cast_signed();
-        wire.fields.redeliveries = delivery.redeliveries.try_into().unwrap_or(i32::MAX);
+        let marked = (delivery.earlier.was_interrupted && self.dialect.is_java()).then(|| {
+            message
+                .properties
+                .changed(&[(COUNT_IS_NO_FAILURE, Some(Value::Long(0)))])
+        });
+        message.properties = marked.as_deref().map_or(message.properties, Properties);
+        let mut wire =
+            WireMessage::from_neutral(&message, delivery.destination, self.dialect.spelling);
+        wire.fields.id.broker_sequence = delivery.stamp.0.cast_signed();
+        wire.fields.redeliveries = delivery.earlier.count.try_into().unwrap_or(i32::MAX);
         wire.fields.first_of_group = delivery.first_of_group;
         self.write_dispatch(member, Some(wire), out);
     }
@@ -139,59 +132,49 @@ impl Connection {
         ack: &MessageAck<'_>,
         context: &mut Context<'_>,
     ) -> Result<(), Refusal> {
-        let consumer = self.consumers.get(&Member::from(&ack.consumer));
-        let (Some(&consumer), Some(verdict)) = (consumer, verdict(ack)) else {
+        let Some(&consumer) = self.consumers.get(&Member::from(&ack.consumer)) else {
             return Ok(());
         };
-        let consumes = matches!(ack.kind, AckKind::Standard | AckKind::Individual);
-        let transaction = ack.transaction.as_ref().filter(|_| consumes);
-        let mut spans = spans(ack, |id| self.tag(consumer, id))
-            .into_iter()
-            .flatten();
+        let cause;
+        let kind = match ack.kind {
+            AckKind::Standard | AckKind::Individual => broker::AckKind::Consumed,
+            AckKind::Delivered => broker::AckKind::Received,
+            AckKind::Expired => broker::AckKind::Expired,
+            AckKind::Redelivered | AckKind::Unmatched => return Ok(()),
+            // A failover client also poisons what it takes for a duplicate. It marks a message as seen when
+            // that arrives, so this does not prove that the application has had it.
+            AckKind::Poison => {
+                cause = ack
+                    .poison_cause
+                    .as_ref()
+                    .map_or("the consumer gave up on it".into(), |it| {
+                        format!("{}: {}", it.class, it.message)
+                    });
+                broker::AckKind::Poison { cause: &cause }
+            }
+        };
+        let transaction = ack
+            .transaction
+            .as_ref()
+            .filter(|_| kind == broker::AckKind::Consumed);
+        let selection = self.selection(ack);
         let name = transaction.map(|id| self.transaction.set(id));
-        let outcome = spans.try_for_each(|span| {
-            (context.broker).acknowledge(consumer, span, verdict, name, context.now)
-        });
+        let outcome = context.client.acknowledge(consumer, selection, kind, name);
         self.defer_to_commit(ack.header, transaction, outcome, context)
     }
 
-    fn tag(&self, consumer: broker::ConsumerId, id: &MessageId<'_>) -> Tag {
-        let tag = Tag(id.broker_sequence.try_into().unwrap_or(0));
-        let replays = self.replays.as_ref();
-        replays
-            .and_then(|it| it.successor(consumer, id, tag))
-            .unwrap_or(tag)
-    }
-}
-
-fn verdict<'a>(ack: &'a MessageAck<'_>) -> Option<Verdict<'a>> {
-    match ack.kind {
-        AckKind::Standard | AckKind::Individual | AckKind::Unmatched => Some(Verdict::Consumed),
-        AckKind::Delivered => Some(Verdict::Received),
-        AckKind::Expired => Some(Verdict::Expired),
-        AckKind::Redelivered => None,
-        AckKind::Poison => {
-            let cause = ack.poison_cause.as_ref();
-            let cause = cause.map_or("the consumer gave up on it", |cause| &cause.message);
-            let is_duplicate = DUPLICATE_CAUSES
-                .iter()
-                .any(|start| cause.starts_with(start));
-            Some(match is_duplicate {
-                true => Verdict::Consumed,
-                false => Verdict::Poison { cause },
-            })
+    fn selection(&self, ack: &MessageAck<'_>) -> Selection {
+        let stamp = |id: &MessageId<'_>| Stamp(id.broker_sequence.try_into().unwrap_or(0));
+        if ack.kind == AckKind::Individual {
+            return Selection::Stamped(stamp(&ack.last));
+        }
+        Selection::Counted {
+            first: ack.first.as_ref().map(stamp),
+            last: stamp(&ack.last),
+            count: ack.count.try_into().unwrap_or(0),
+            // Where it sorts by priority, a transacted Java session acknowledges each message by itself.
+            is_in_order: self.dialect.is_java()
+                && matches!(ack.transaction, Some(TransactionId::Local(_))),
         }
     }
-}
-
-fn spans(ack: &MessageAck<'_>, tag: impl Fn(&MessageId<'_>) -> Tag) -> [Option<Span>; 2] {
-    let last = tag(&ack.last);
-    let span = match ack.first.as_ref().map(tag) {
-        _ if ack.kind == AckKind::Individual => Span::one(last),
-        None if ack.count == 1 => Span::one(last),
-        // The client has reordered its messages by priority. Of those between, nothing is known.
-        Some(first) if first > last => return [first, last].map(Span::one).map(Some),
-        first => Span { first, last },
-    };
-    [Some(span), None]
 }

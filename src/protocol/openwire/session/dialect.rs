@@ -1,6 +1,5 @@
 //! What was agreed with a client, and the greetings, answers and exceptions worded for it.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -18,7 +17,7 @@ const MAX_INACTIVITY: Duration = Duration::from_secs(30);
 const MIN_INACTIVITY: Duration = Duration::from_millis(60);
 
 /// Part of the broker's id. XA takes brokers with equal ids for one, and names need not differ.
-static INSTANCE: LazyLock<u64> = LazyLock::new(|| RandomState::new().hash_one(()));
+static INSTANCE: LazyLock<u64> = LazyLock::new(crate::random::number);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Dialect {
@@ -61,8 +60,15 @@ impl Dialect {
             if offer.provider_version.starts_with("6.0.") {
                 dialect.jms_package = "jakarta.jms";
             }
+        } else if offer.provider_name == "activemq-cpp" {
+            dialect.spelling = Spelling::Raw;
         }
         Ok(dialect)
+    }
+
+    /// Only Java clients from 5.14 on say that they are.
+    pub fn is_java(self) -> bool {
+        self.spelling == Spelling::Standard
     }
 
     pub fn keep_alive(self) -> KeepAlive {
@@ -175,7 +181,7 @@ impl Dialect {
                 (jms, "TransactionRolledBackException")
             }
             RefusalKind::IllegalState => (jms, "IllegalStateException"),
-            RefusalKind::Invalid => (jms, "JMSException"),
+            RefusalKind::Invalid | RefusalKind::InUse => (jms, "JMSException"),
         };
         Exception {
             class: format!("{package}.{class}").into(),

@@ -1,14 +1,14 @@
 //! The broker's end of a connection. It translates, and leaves every JMS rule to the broker.
 //!
-//! A delivery's tag goes out as the message id's broker sequence, which clients hand back in acks
-//! and when they close, so the session keeps nothing per message.
+//! A message's stamp goes out as its id's broker sequence, which clients hand back in acks and when
+//! they close, so the session keeps nothing per message.
 
 mod advisories;
 mod connection;
 mod consumers;
 mod dialect;
 mod producers;
-mod replays;
+
 #[cfg(test)]
 mod tests;
 mod transactions;
@@ -20,14 +20,12 @@ use log::{debug, warn};
 use self::connection::Connection;
 pub(super) use self::dialect::BEAT;
 use self::dialect::Dialect;
-use super::codec::{
-    self, Command, Header, ObjectId, SIZE_BYTES, SendHead, TransactionId, TransactionOperation,
-};
-use crate::broker::{Event, Progress, Refusal, RefusalKind, Seen};
+use super::codec::{self, Command, Header, SIZE_BYTES, SendHead, TransactionId};
+use crate::broker::{Completion, Event, Refusal, RefusalKind, Seen};
 use crate::config::Config;
 use crate::message::Xid;
-use crate::protocol::share::Share;
-use crate::protocol::{Context, KeepAlive, Output, Session};
+
+use crate::protocol::{Context, KeepAlive, Output, Session, Step};
 
 /// The most that a frame may take if it is not a message, and a message's room for ids and headers.
 const MAX_COMMAND_BYTES: usize = 256 * 1024;
@@ -41,10 +39,10 @@ pub struct OpenWireSession {
     has_users: bool,
     dialect: Dialect,
     phase: Phase,
-    pending: Option<Pending>,
+    /// The request that the broker has yet to finish.
+    pending: Option<Request>,
     /// What is still to come of a frame that is thrown away as it arrives.
     skipping: usize,
-    share: Share,
 }
 
 enum Phase {
@@ -55,13 +53,6 @@ enum Phase {
     Connected(Connection),
     /// The login failed. Input is ignored, so that a failover client asks again on its next socket.
     Refused,
-}
-
-/// A request that the broker has not finished or, without one, the wait for the next turn.
-#[derive(Default)]
-struct Pending {
-    request: Option<Request>,
-    outcome: Option<Result<(), Refusal>>,
 }
 
 /// What it takes to answer a command.
@@ -86,11 +77,11 @@ impl From<()> for Answer {
     }
 }
 
-impl From<Progress> for Answer {
-    fn from(progress: Progress) -> Self {
-        match progress {
-            Progress::Done => Self::Done,
-            Progress::Pending => Self::Pending,
+impl From<Completion> for Answer {
+    fn from(completion: Completion) -> Self {
+        match completion {
+            Completion::Done => Self::Done,
+            Completion::Pending => Self::Pending,
         }
     }
 }
@@ -105,13 +96,12 @@ impl OpenWireSession {
             phase: Phase::Greeting,
             pending: None,
             skipping: 0,
-            share: Share::default(),
         }
     }
 
     /// Deals with the start of `input`, and returns how many bytes that took, or `None` if it
     /// needs more.
-    fn step(&mut self, input: &[u8], context: &mut Context<'_>) -> Option<usize> {
+    fn take_frame(&mut self, input: &[u8], context: &mut Context<'_>) -> Option<usize> {
         if self.skipping > 0 {
             let skipped = self.skipping.min(input.len());
             self.skipping -= skipped;
@@ -156,7 +146,6 @@ impl OpenWireSession {
         command: &Command<'_>,
         context: &mut Context<'_>,
     ) -> Result<(), String> {
-        self.share.costly_requests += usize::from(is_costly(command));
         let outcome = match (command, &mut self.phase) {
             (Command::WireFormatInfo(info), Phase::Greeting) => {
                 self.dialect = Dialect::negotiate(info)?;
@@ -212,9 +201,7 @@ impl OpenWireSession {
 
     /// The socket stays open: a pool may log in on it again.
     fn log_out(&mut self, seen: Seen, context: &mut Context<'_>) {
-        context
-            .broker
-            .disconnect(context.connection, seen, context.now);
+        context.client.disconnect(seen);
         self.phase = Phase::Anonymous;
     }
 
@@ -225,8 +212,7 @@ impl OpenWireSession {
         context: &mut Context<'_>,
     ) {
         if matches!(outcome, Ok(Answer::Pending)) {
-            let (request, outcome) = (Some(request), None);
-            self.pending = Some(Pending { request, outcome });
+            self.pending = Some(request);
             return;
         }
         if matches!(self.phase, Phase::LoggingIn(_)) {
@@ -236,7 +222,6 @@ impl OpenWireSession {
             Ok(answer) if request.header.response_required => {
                 self.dialect
                     .answer(request, &answer, &mut context.output.bytes);
-                context.confirm();
             }
             Ok(_) => {}
             Err(refusal) => {
@@ -301,50 +286,21 @@ impl OpenWireSession {
     }
 }
 
-fn is_costly(command: &Command<'_>) -> bool {
-    match command {
-        Command::TransactionInfo(info) => info.operation == TransactionOperation::Recover,
-        Command::RemoveInfo(info) => !matches!(info.object, Some(ObjectId::Producer(_))),
-        Command::ConsumerInfo(_)
-        | Command::DestinationInfo(_)
-        | Command::RemoveSubscriptionInfo(_) => true,
-        _ => false,
-    }
-}
-
 impl Session for OpenWireSession {
-    fn receive(&mut self, input: &[u8], context: &mut Context<'_>) -> usize {
-        if let Some(Pending {
-            request: Some(request),
-            outcome: Some(outcome),
-        }) = self.pending.take_if(|pending| pending.outcome.is_some())
-        {
-            self.conclude(request, outcome.map(Answer::from), context);
-        }
-        let mut taken = 0;
-        self.share = Share::new(context.output);
-        while self.pending.is_none() && !context.output.closing {
-            if self.share.is_used_up(context.output) {
-                context.broker.defer(context.connection);
-                self.pending = Some(Pending::default());
-            } else if let Some(length) = self.step(&input[taken..], context) {
-                taken += length;
-            } else {
-                break;
-            }
-        }
-        taken
+    fn step(&mut self, input: &[u8], context: &mut Context<'_>) -> Step {
+        self.take_frame(input, context)
+            .map_or(Step::NeedMore, Step::Consumed)
     }
 
-    fn handle(&mut self, event: Event<'_>, output: &mut Output) {
+    fn on_finished(&mut self, outcome: Result<(), Refusal>, context: &mut Context<'_>) {
+        let request = self.pending.take().expect("a request is pending");
+        self.conclude(request, outcome.map(Answer::from), context);
+    }
+
+    fn on_event(&mut self, event: Event<'_>, output: &mut Output) {
         let out = &mut output.bytes;
         match (event, &mut self.phase) {
             (Event::Evicted(reason), _) => self.close(reason, output),
-            (Event::Finished(outcome), _) => {
-                if let Some(pending) = &mut self.pending {
-                    pending.outcome = Some(outcome);
-                }
-            }
             (Event::Delivery(delivery), Phase::Connected(connection)) => {
                 connection.dispatch(delivery, out);
             }
@@ -356,12 +312,6 @@ impl Session for OpenWireSession {
             }
             _ => {}
         }
-    }
-
-    fn is_waiting(&self) -> bool {
-        self.pending
-            .as_ref()
-            .is_some_and(|pending| pending.outcome.is_none())
     }
 
     /// A client logs in only when the application first uses its connection, which may be much

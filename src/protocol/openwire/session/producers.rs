@@ -27,7 +27,7 @@ impl Connection {
             )));
         }
         if let Some(to) = &info.destination {
-            (context.broker).announce_producer(context.connection, to.address())?;
+            context.client.announce_producer(to.address())?;
         }
         if has_window {
             self.windowed.insert(Member::from(&info.producer));
@@ -60,7 +60,7 @@ impl Connection {
             .map_err(|error| RefusalKind::Invalid.because(format!("the message holds {error}")))?;
         let transaction = wire.head.transaction.as_ref();
         let transaction = transaction.map(|id| self.transaction.set(id));
-        (context.broker).publish(context.connection, to, &message, transaction, context.now)
+        context.client.publish(to, &message, transaction)
     }
 
     /// Reopens the producer's window, also after a refusal: the client charged it all the same.

@@ -50,22 +50,20 @@ impl Connection {
         context: &mut Context<'_>,
     ) -> Result<Answer, Refusal> {
         use TransactionOperation::*;
-        let (broker, connection, now) = (&mut *context.broker, context.connection, context.now);
+        let client = &mut context.client;
         let id = info.transaction.as_ref().map(|id| self.transaction.set(id));
         Ok(match (info.operation, id) {
-            (Recover, _) => Answer::Prepared(broker.recover(connection)),
+            (Recover, _) => Answer::Prepared(client.recover()?),
             (_, None) => return Err(RefusalKind::Invalid.because("the transaction id is missing")),
-            (Begin, Some(id)) => broker.begin(connection, id)?.into(),
+            (Begin, Some(id)) => client.begin(id)?.into(),
             // The client only wants to know that what it sent before has arrived.
             (End, Some(_)) => Answer::Done,
-            (Prepare, Some(id)) => Answer::Vote(match broker.prepare(connection, id, now)? {
+            (Prepare, Some(id)) => Answer::Vote(match client.prepare(id)? {
                 Vote::Prepared => XA_OK,
                 Vote::ReadOnly => XA_RDONLY,
             }),
-            (CommitOnePhase | CommitTwoPhase, Some(id)) => {
-                broker.commit(connection, id, now)?.into()
-            }
-            (Rollback | Forget, Some(id)) => broker.rollback(connection, id)?.into(),
+            (CommitOnePhase | CommitTwoPhase, Some(id)) => client.commit(id)?.into(),
+            (Rollback | Forget, Some(id)) => client.rollback(id)?.into(),
         })
     }
 
@@ -80,9 +78,7 @@ impl Connection {
         match (outcome, transaction) {
             (Err(refusal), Some(id)) if !header.response_required => {
                 let id = self.transaction.set(id);
-                context
-                    .broker
-                    .fail_transaction(context.connection, id, &refusal);
+                context.client.fail_transaction(id, &refusal);
                 Ok(())
             }
             (outcome, _) => outcome,

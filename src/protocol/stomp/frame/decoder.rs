@@ -220,7 +220,9 @@ impl Decoder {
 
     fn start_body(&self, input: &[u8]) -> Result<Stage, FrameError> {
         let start = self.scanned;
-        let Some(place) = find(&self.places, input, "content-length") else {
+        // Some clients repeat a MESSAGE's headers in their ACK, which has no body.
+        let has_body = matches!(&input[..self.command_len], b"SEND" | b"MESSAGE" | b"ERROR");
+        let Some(place) = find(&self.places, input, "content-length").filter(|_| has_body) else {
             return Ok(Stage::Body { start, end: None });
         };
         let length: usize = str::from_utf8(input[place.value.clone()].trim_ascii())

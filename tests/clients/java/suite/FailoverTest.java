@@ -109,8 +109,7 @@ class FailoverTest extends BrokerTest {
     }
 
     @Test
-    @DiffersFromActiveMq("dead-letters a message that was handled correctly")
-    void lostAcknowledgementMakesNeitherADuplicateNorADeadLetter() throws Exception {
+    void repeatAfterALostAcknowledgementIsADeadLetterAndNoDuplicate() throws Exception {
         useOwnBroker();
         connect().send(queue, "handled");
         Relay relay = relay();
@@ -124,7 +123,7 @@ class FailoverTest extends BrokerTest {
         client.close();
 
         receivesNothing(connect().consumer(queue));
-        receivesNothing(connect().consumer(new ActiveMQQueue("ActiveMQ.DLQ")));
+        receivesOnly(connect().consumer(new ActiveMQQueue("ActiveMQ.DLQ")), "handled");
     }
 
     @Test

@@ -139,18 +139,14 @@ class UserTest extends BrokerTest {
     }
 
     @Test
-    void anotherUsersDurableCanBeNeitherTakenNorResetNorDeleted() throws Exception {
+    void clientIdOfAnotherUsersDurableCannotBeTaken() throws Exception {
         try (Client owner = logIn("owner", clientId)) {
             owner.durable(NEWS, "audit").close();
             owner.send(NEWS, "kept");
         }
         broker().crashAndRestart();
 
-        try (Client guest = logIn("guest", clientId)) {
-            assertDenied(() -> guest.durable(NEWS, "audit"));
-            assertDenied(() -> guest.durable(new ActiveMQTopic("public.other"), "audit"));
-            assertDenied(() -> guest.session().unsubscribe("audit"));
-        }
+        assertDenied(() -> logIn("guest", clientId));
         receivesOnly(logIn("owner", clientId).durable(NEWS, "audit"), "kept");
     }
 

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use crate::broker::{self, Broker, Event, Outlet};
+use crate::broker::{self, Broker};
 use crate::config::Config;
 use crate::message::java::values::Spelling;
 use crate::message::{self, Address, Body, BodyKind, Message, Timestamp};
+use crate::protocol::loopback::{Loopback, Socket};
 use crate::protocol::openwire::OpenWireSession;
 use crate::protocol::openwire::codec::*;
-use crate::protocol::{Context, Output, Session};
 use crate::time::Now;
 
 pub const MAX_MESSAGE_BYTES: usize = 1000;
@@ -21,30 +21,9 @@ const CONNECTION: &str = "ID:test-1";
 
 pub struct Client {
     broker: Broker,
-    pub socket: Socket,
-}
-
-pub struct Socket {
-    id: broker::ConnectionId,
+    pub network: Loopback,
+    pub id: broker::ConnectionId,
     version: Version,
-    pub session: OpenWireSession,
-    /// Sent, but not yet taken by the session.
-    pub input: Vec<u8>,
-    pub output: Output,
-}
-
-impl Outlet for Socket {
-    fn has_room(&mut self, _: broker::ConnectionId) -> bool {
-        true
-    }
-
-    fn send(&mut self, connection: broker::ConnectionId, event: Event<'_>) {
-        if connection == self.id {
-            self.session.handle(event, &mut self.output);
-        }
-    }
-
-    fn hold(&mut self, _: broker::ConnectionId) {}
 }
 
 fn config() -> Config {
@@ -54,18 +33,6 @@ fn config() -> Config {
     };
     config.limits.max_message_bytes = MAX_MESSAGE_BYTES;
     config
-}
-
-impl Socket {
-    fn new(id: u64) -> Self {
-        Self {
-            id: broker::ConnectionId(id),
-            version: Version::NEWEST,
-            session: OpenWireSession::new(&config()),
-            input: Vec::new(),
-            output: Output::default(),
-        }
-    }
 }
 
 pub fn offer(version: i32) -> Offer {
@@ -130,13 +97,14 @@ pub fn ack<'a>(first: &MessageId<'a>, last: &MessageId<'a>) -> MessageAck<'a> {
         consumer: consumer(),
         first: Some(first.clone()),
         last: last.clone(),
+        count: if first == last { 1 } else { 2 },
         ..MessageAck::default()
     }
 }
 
 /// What the broker wrote.
 pub struct Replies {
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
     version: Version,
 }
 
@@ -197,12 +165,18 @@ fn summarize(command: Command<'_>) -> String {
 }
 
 impl Client {
-    /// The socket is open, and nothing has been sent.
     pub fn new() -> Self {
+        let mut network = Loopback::default();
         Self {
             broker: Broker::open(&config(), NOW).unwrap(),
-            socket: Socket::new(1),
+            id: network.open(OpenWireSession::new(&config())),
+            network,
+            version: Version::NEWEST,
         }
+    }
+
+    pub fn socket(&mut self) -> &mut Socket {
+        self.network.socket(self.id)
     }
 
     pub fn logged_in(offer: &Offer) -> Self {
@@ -218,7 +192,7 @@ impl Client {
 
     /// The broker is not told that the old socket has gone.
     pub fn open_new_socket(&mut self) {
-        self.socket = Socket::new(self.socket.id.0 + 1);
+        self.id = self.network.open(OpenWireSession::new(&config()));
     }
 
     pub fn fail_over(&mut self) {
@@ -233,14 +207,14 @@ impl Client {
     }
 
     pub fn greet(&mut self, offer: &Offer) -> Replies {
-        self.socket.version = offer.version.min(Version::NEWEST);
-        offer.write(&mut self.socket.input);
+        self.version = offer.version.min(Version::NEWEST);
+        offer.write(&mut self.socket().input);
         self.write(&[])
     }
 
     pub fn frame(&self, command: &Command<'_>) -> Vec<u8> {
         let mut frame = Vec::new();
-        encode(command, self.socket.version, &mut frame);
+        encode(command, self.version, &mut frame);
         frame
     }
 
@@ -252,28 +226,15 @@ impl Client {
         self.send(command).summary()
     }
 
-    /// Runs the server's turn, often enough to finish a request that was pending.
     pub fn write(&mut self, bytes: &[u8]) -> Replies {
-        let Self { broker, socket } = self;
-        socket.input.extend_from_slice(bytes);
+        self.socket().input.extend_from_slice(bytes);
         for _ in 0..3 {
-            let context = &mut Context {
-                broker,
-                output: &mut socket.output,
-                connection: socket.id,
-                peer: ([127, 0, 0, 1], 1).into(),
-                now: NOW,
-            };
-            let taken = socket.session.receive(&socket.input, context);
-            socket.input.drain(..taken);
-            broker.dispatch(socket, NOW).unwrap();
-            broker.flush().unwrap();
-            broker.upkeep(NOW).unwrap();
+            self.broker.turn(&mut self.network, NOW).unwrap();
+            self.broker.check_invariants();
         }
-        let bytes = std::mem::take(&mut socket.output.bytes);
         Replies {
-            bytes,
-            version: socket.version,
+            bytes: std::mem::take(&mut self.socket().received),
+            version: self.version,
         }
     }
 }

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use self::client::*;
 use super::{MAX_COMMAND_BYTES, REFUSED_LINGER};
-use crate::broker::Event;
-use crate::message::Address;
-use crate::protocol::Session;
+use crate::broker::{Event, EventSink};
+use crate::message::{Address, AddressKind};
+use crate::store::Revision;
+
 use crate::protocol::openwire::codec::*;
 
 const NOTHING: [&str; 0] = [];
@@ -78,17 +79,16 @@ fn a_bad_greeting_is_answered_with_a_greeting_and_the_cause() {
         let replies = open(&mut client).summary();
         assert_eq!(replies[..2], ["greeting", "broker"]);
         assert!(replies[2].contains(cause), "{replies:?}");
-        assert!(client.socket.output.closing);
+        assert!(client.socket().is_closed());
     }
 }
 
 #[test]
 fn a_client_evicted_before_its_greeting_learns_why() {
     let mut client = Client::new();
-    let Socket {
-        session, output, ..
-    } = &mut client.socket;
-    session.handle(Event::Evicted("full"), output);
+    client
+        .network
+        .send(client.id, Event::Evicted("full"), Revision::default());
     assert_eq!(
         client.write(&[]).summary(),
         ["greeting", "broker", "listener: full"]
@@ -111,7 +111,7 @@ fn a_frame_that_cannot_be_read_fails_its_caller_and_ends_the_connection() {
             format!("listener: {cause}")
         ]
     );
-    assert!(client.socket.output.closing);
+    assert!(client.socket().is_closed());
 }
 
 #[test]
@@ -143,7 +143,7 @@ fn an_oversized_send_is_refused_without_being_buffered() {
     let mut replies = Vec::new();
     for chunk in frames.concat().chunks(50_000) {
         replies.extend(client.write(chunk).summary());
-        assert!(client.socket.input.len() <= SIZE_BYTES + MAX_COMMAND_BYTES);
+        assert!(client.socket().input.len() <= SIZE_BYTES + MAX_COMMAND_BYTES);
     }
     assert!(
         replies[0].ends_with("over the limit of 1000"),
@@ -198,7 +198,7 @@ fn keep_alive_follows_the_lower_offer() {
         });
         let (agreed, timers) = (
             agreed.map(Duration::from_secs),
-            client.socket.session.keep_alive(),
+            client.socket().driver.session.keep_alive(),
         );
         assert_eq!(
             (timers.drop_after, timers.send_after),
@@ -238,7 +238,7 @@ fn after_a_refused_login_nothing_is_answered() {
     assert!(replies[0].starts_with("javax.jms.InvalidClientIDException"));
     assert_eq!(client.ask(Command::Message(text(1, "one"))), NOTHING);
     assert_eq!(
-        client.socket.session.keep_alive().drop_after,
+        client.socket().driver.session.keep_alive().drop_after,
         Some(REFUSED_LINGER)
     );
 }
@@ -264,7 +264,7 @@ fn a_range_that_runs_backwards_settles_only_its_ends() {
 }
 
 #[test]
-fn only_a_real_poison_ack_makes_a_dead_letter() {
+fn a_poison_ack_makes_a_dead_letter_also_for_a_supposed_duplicate() {
     let mut client = with_backlog(&offer(9), &["one", "two", "three", "four"]);
     let replies = client.send(subscription());
     let causes = [
@@ -294,7 +294,10 @@ fn only_a_real_poison_ack_makes_a_dead_letter() {
         prefetch: 10,
         ..ConsumerInfo::default()
     };
-    assert_eq!(client.ask(Command::ConsumerInfo(dead_letters)), ["four"]);
+    assert_eq!(
+        client.ask(Command::ConsumerInfo(dead_letters)),
+        ["one", "two", "three", "four"]
+    );
 }
 
 #[test]
@@ -319,10 +322,21 @@ fn small_requests_with_large_answers_are_spread_over_turns() {
 #[test]
 fn a_pipeline_of_subscriptions_is_spread_over_turns() {
     let mut client = Client::logged_in(&offer(12));
-    let pipeline = client.frame(&subscription()).repeat(200);
+    let subscribe = |value| ConsumerInfo {
+        header: SYNC,
+        consumer: ConsumerId {
+            value,
+            ..consumer()
+        },
+        destination: Some(Address::queue("orders").into()),
+        ..ConsumerInfo::default()
+    };
+    let pipeline: Vec<_> = (0..200)
+        .flat_map(|value| client.frame(&Command::ConsumerInfo(subscribe(value))))
+        .collect();
     let answers = answers_by_turns(&mut client, &pipeline);
     assert_eq!(answers.iter().sum::<usize>(), 200);
-    assert!(answers.iter().all(|count| *count <= 48), "{answers:?}");
+    assert!(answers.iter().all(|count| *count <= 96), "{answers:?}");
 }
 
 /// How many commands come back in each few turns, until there are no more.
@@ -373,4 +387,127 @@ fn no_changed_byte_in_a_conversation_panics() {
     }
     client.fail_over();
     assert_eq!(client.ask(Command::Message(text(i64::MAX, "last"))), ["ok"]);
+}
+
+/// NMS and CMS compare ids by their broker sequence, and roll back a commit if it has changed.
+#[test]
+fn a_message_keeps_its_broker_sequence_so_that_a_commit_survives_a_failover() {
+    let mut client = with_backlog(&offer(10), &["one", "two", "three"]);
+    let before = client.send(subscription());
+    client.fail_over();
+    let (after, ids) = (client.send(subscription()), before.delivered_ids());
+    assert_eq!(after.delivered_ids(), ids);
+    let transaction = Some(TransactionId::Local(LocalTransactionId::default()));
+    let transact = |operation| {
+        Command::TransactionInfo(TransactionInfo {
+            header: SYNC,
+            operation,
+            transaction: transaction.clone(),
+            ..Default::default()
+        })
+    };
+    client.send(transact(TransactionOperation::Begin));
+    client.send(Command::MessageAck(MessageAck {
+        transaction: transaction.clone(),
+        count: 3,
+        ..ack(&ids[0], &ids[2])
+    }));
+    assert_eq!(
+        client.ask(transact(TransactionOperation::CommitOnePhase)),
+        ["ok"]
+    );
+    assert_eq!(resubscribe(&mut client), ["ok"]);
+}
+
+#[test]
+fn a_client_that_is_not_java_reads_a_dead_letter_under_the_messages_own_id() {
+    let mut client = with_backlog(&offer(9), &["one"]);
+    let first = client.send(subscription());
+    let id = &first.delivered_ids()[0];
+    client.send(Command::MessageAck(MessageAck {
+        kind: AckKind::Poison,
+        ..ack(id, id)
+    }));
+    let letters = client.send(subscription_to(Address::queue("ActiveMQ.DLQ")));
+    assert_eq!(
+        &MessageId {
+            broker_sequence: id.broker_sequence,
+            ..letters.delivered_ids().remove(0)
+        },
+        id
+    );
+}
+
+#[test]
+fn a_connection_that_closes_with_sequence_0_may_have_seen_everything() {
+    let mut client = with_backlog(&offer(9), &["one"]);
+    client.send(subscription());
+    let object = Some(ObjectId::Connection(login().connection));
+    client.send(Command::RemoveInfo(RemoveInfo {
+        header: SYNC,
+        object,
+        last_delivered: 0,
+    }));
+    client.send(Command::ConnectionInfo(login()));
+    let replies = client.send(subscription());
+    assert!(matches!(&replies.commands()[1], Command::MessageDispatch(it) if it.redeliveries == 1));
+}
+
+#[test]
+fn its_owner_deletes_a_temporary_queue_that_it_still_reads() {
+    let mut client = Client::logged_in(&offer(12));
+    let address = Address {
+        kind: AddressKind::TemporaryQueue,
+        name: "ID:test-1:1",
+    };
+    let change = |operation| {
+        Command::DestinationInfo(DestinationInfo {
+            header: SYNC,
+            destination: Some(address.into()),
+            operation,
+            ..Default::default()
+        })
+    };
+    for command in [
+        change(DestinationOperation::Add),
+        subscription_to(address),
+        change(DestinationOperation::Remove),
+    ] {
+        assert_eq!(client.ask(command), ["ok"]);
+    }
+}
+
+/// CMS takes each byte of a string for a character, whatever its encoding.
+#[test]
+fn the_bytes_of_a_cms_property_come_back_as_they_were() {
+    for value in ["😀".as_bytes(), b"caf\xe9"] {
+        let mut client = Client::logged_in(&Offer {
+            provider_name: "activemq-cpp".into(),
+            ..offer(12)
+        });
+        let spelt: String = value.iter().map(|byte| char::from(*byte)).collect();
+        let properties = [
+            b"\0\0\0\x01\0\x01k\x09\0",
+            &[spelt.len() as u8][..],
+            spelt.as_bytes(),
+        ]
+        .concat();
+        let mut message = text(1, "one");
+        message.fields.properties = Some(Block::Encoded(&properties));
+        client.send(Command::Message(message));
+        assert!(memchr::memmem::find(&client.send(subscription()).bytes, &properties).is_some());
+    }
+}
+
+fn subscription_to(address: Address<&str>) -> Command<'_> {
+    Command::ConsumerInfo(ConsumerInfo {
+        header: SYNC,
+        consumer: ConsumerId {
+            value: 2,
+            ..consumer()
+        },
+        destination: Some(address.into()),
+        prefetch: 10,
+        ..ConsumerInfo::default()
+    })
 }

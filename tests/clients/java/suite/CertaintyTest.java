@@ -1,0 +1,97 @@
+package suite;
+
+import static fixture.Expect.body;
+import static fixture.Expect.next;
+import static fixture.Expect.numbers;
+import static fixture.Expect.receives;
+import static fixture.Expect.receivesOnly;
+import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertTrue;
+
+import fixture.BrokerTest;
+import fixture.Client;
+import fixture.Expect;
+import fixture.Relay;
+import fixture.RestanteOnly;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Set;
+import javax.jms.MessageConsumer;
+import javax.jms.Session;
+import org.apache.activemq.ActiveMQConnectionFactory;
+import org.apache.activemq.ActiveMQMessageConsumer;
+import org.apache.activemq.ActiveMQSession;
+import org.apache.activemq.command.ActiveMQQueue;
+import org.junit.jupiter.api.Test;
+
+/** Acks that do not prove that the application is done with a message. */
+class CertaintyTest extends BrokerTest {
+    private static final ActiveMQQueue DEAD_LETTERS = new ActiveMQQueue("ActiveMQ.DLQ");
+
+    @Test
+    void repeatsThatAFailoverClientCallsDuplicatesAreDeadLetters() throws Exception {
+        useOwnBroker();
+        connect().send(queue, numbers(1, 3));
+        Relay relay = relay();
+        Client client = connect(factoryFor(failover(relay.url())), null);
+        receives(client.in(ActiveMQSession.INDIVIDUAL_ACKNOWLEDGE).consumer(queue), numbers(1, 3));
+        relay.dropClients();
+
+        String cause = receivesOnly(connect().consumer(DEAD_LETTERS), numbers(1, 3))
+            .get(0).getStringProperty("dlqDeliveryFailureCause");
+        assertTrue(cause.contains("uplicate"), cause);
+    }
+
+    @Test
+    @RestanteOnly("ActiveMQ refuses the ack")
+    void messageThatAClientPassedOverForItsPriorityComesAgain() throws Exception {
+        Client sender = connect();
+        sender.sendWithPriority(queue, "first", 9);
+        sender.sendWithPriority(queue, "low", 4);
+        sender.sendWithPriority(queue, "second", 9);
+        try (Client client = connect("jms.messagePrioritySupported=true")) {
+            MessageConsumer consumer = client.in(Session.CLIENT_ACKNOWLEDGE).consumer(queue);
+            awaitPrefetched(consumer, 3);
+            receives(consumer, List.of("first", "second")).get(1).acknowledge();
+        }
+        receivesOnly(connect().consumer(queue), "low");
+    }
+
+    @Test
+    void prefetchedMessagesSurviveARestartWhereNoRedeliveryIsAllowed() throws Exception {
+        useOwnBroker();
+        connect().sendBatch(queue, numbers(1, 50));
+        ActiveMQConnectionFactory factory = factoryFor(failover(broker().url()));
+        factory.getRedeliveryPolicy().setMaximumRedeliveries(0);
+        Client client = connect(factory, null).in(Session.SESSION_TRANSACTED);
+        MessageConsumer consumer = client.consumer(queue);
+        awaitPrefetched(consumer, 50);
+        broker().stopAndRestart();
+        client.roundTrip();
+
+        Set<String> received = new HashSet<>();
+        while (received.size() < 50) {
+            received.add(body(next(consumer)));
+        }
+        assertEquals(Set.copyOf(numbers(1, 50)), received);
+    }
+
+    @Test
+    void causeOfADeadLetterStartsWithTheClassOfTheException() throws Exception {
+        useOwnBroker();
+        connect().send(queue, "bad");
+        connect("jms.redeliveryPolicy.maximumRedeliveries=0").consumer(queue)
+            .setMessageListener(message -> {
+                throw new IllegalStateException("cannot handle it");
+            });
+
+        String cause =
+            next(connect().consumer(DEAD_LETTERS)).getStringProperty("dlqDeliveryFailureCause");
+        assertTrue(cause.startsWith("java.lang.Throwable: "), cause);
+    }
+
+    private static void awaitPrefetched(MessageConsumer consumer, int count) throws Exception {
+        Expect.eventually("the messages are prefetched",
+            () -> ((ActiveMQMessageConsumer) consumer).getMessageSize() == count);
+    }
+}
