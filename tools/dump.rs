@@ -5,7 +5,7 @@ use std::io::{BufWriter, Write};
 use std::time::UNIX_EPOCH;
 
 use getopts::{Matches, Options};
-use restante::admin::rendering::{Detail, message_json};
+use restante::admin::rendering::exact_message_json;
 use restante::cli::{Command, Failure, parse_option};
 use restante::message::{Address, Message, Timestamp};
 use restante::store::catalog::{Destination, Subscription};
@@ -28,12 +28,6 @@ pub const COMMAND: Command = Command {
         A record that has no time of its own takes that of the message before it.",
     declare_options,
     run,
-};
-
-const WHOLE: Detail = Detail {
-    body: usize::MAX,
-    decoded: 1 << 30,
-    properties: usize::MAX,
 };
 
 fn declare_options(options: &mut Options) {
@@ -213,7 +207,7 @@ impl Dump {
         }
         if let (Record::Message { .. }, Ok(message)) = (&record, Message::decode(message)) {
             line["stored_at"] = self.time.to_string().into();
-            line["message"] = message_json(&message, WHOLE);
+            line["message"] = exact_message_json(&message);
             line["bound_for"] = json!(message.bound_for.map(|address| address.to_string()));
         }
         Some(line)

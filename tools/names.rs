@@ -25,6 +25,7 @@ pub fn subscription(state: &State, id: SubscriptionId) -> String {
         Some(Subscription::Transient) => "non-durable subscriber",
         Some(Subscription::Retention) => "retention",
         Some(Subscription::Schedule) => "schedule",
+        Some(Subscription::LastValues) => "last values",
         Some(Subscription::Transaction(transaction)) => match transaction.phase {
             Phase::Open => "open transaction",
             Phase::Prepared => "prepared transaction",

@@ -117,9 +117,11 @@ pub fn replay(call: &Call, slice: &mut Slice<'_>) -> Outcome {
     let queue = match slice.find_destination(
         &call.operator,
         Access::Admin,
-        Address::queue(dead_letters::QUEUE),
+        Address::queue(call.text("queue").unwrap_or(dead_letters::QUEUE)),
     ) {
-        Err(Denial::Missing(_)) => return answer(Transferred::default()),
+        Err(Denial::Missing(_)) if call.text("queue").is_none() => {
+            return answer(Transferred::default());
+        }
         found => Source::Destination(found?),
     };
     let job = Transfer::new(

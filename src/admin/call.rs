@@ -8,7 +8,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{LoopMetrics, Request, Response, Status};
+use super::{Request, Response, Shared, Status, guard};
 use crate::broker::operator::Operator;
 
 const DEFAULT_LIMIT: usize = 100;
@@ -18,7 +18,9 @@ pub struct Call<'a> {
     pub method: &'a str,
     pub path: &'a str,
     pub operator: Operator,
-    pub(super) metrics: LoopMetrics,
+    pub(super) shared: &'a Shared,
+    /// The token of the session that it is made in.
+    pub token: Option<&'a str>,
     parameters: Vec<(String, String)>,
     body: &'a [u8],
 }
@@ -33,12 +35,13 @@ pub fn next_text(place: &impl Serialize) -> String {
 }
 
 impl<'call> Call<'call> {
-    pub(super) fn new(request: &Request<'call>, operator: Operator, metrics: LoopMetrics) -> Self {
+    pub(super) fn new(request: &Request<'call>, operator: Operator, shared: &'call Shared) -> Self {
         Self {
             method: request.method,
             path: request.path,
             operator,
-            metrics,
+            shared,
+            token: guard::token(request),
             parameters: form_urlencoded::parse(request.query.as_bytes())
                 .into_owned()
                 .collect(),
@@ -89,6 +92,30 @@ impl<'call> Call<'call> {
     /// The first word of the path after the API's own prefix, such as `durable`.
     pub fn subject(&self) -> &str {
         self.path.split('/').nth(3).unwrap_or_default()
+    }
+
+    /// The parameters and the body, for the audit trail. What is in messages stays out.
+    pub fn describe(&self) -> String {
+        let has_messages = self.path.ends_with("/messages") || self.path.ends_with("/import");
+        let body = (!has_messages)
+            .then(|| self.body::<serde_json::Map<_, _>>().ok())
+            .flatten()
+            .into_iter()
+            .flatten();
+        let fields = body
+            .filter(|(_, value)| !value.is_null())
+            .map(|(key, value)| {
+                format!(
+                    "{key}={}",
+                    value.as_str().map_or_else(|| value.to_string(), Into::into)
+                )
+            });
+        self.parameters
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .chain(fields)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     pub fn is_dry_run(&self) -> Result<bool, Response> {

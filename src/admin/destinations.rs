@@ -54,8 +54,11 @@ impl Row for DestinationReport {
 
 pub fn list(call: &Call, slice: &mut Slice<'_>) -> Outcome {
     let (kind, pattern) = (kind(call), call.text("pattern").unwrap_or(">").to_owned());
+    let holds_dead_letters: Option<bool> = call.parsed("holds_dead_letters")?;
     listing::list(call, slice, json!({}), move |row: &DestinationReport| {
-        row.kind == kind && matches(&pattern, &row.name)
+        row.kind == kind
+            && holds_dead_letters.is_none_or(|wanted| wanted == row.holds_dead_letters)
+            && matches(&pattern, &row.name)
     })
 }
 

@@ -21,6 +21,13 @@ struct Rewind {
     to: Timestamp,
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Changes {
+    selector: Option<String>,
+    owner: Option<String>,
+}
+
 #[derive(Serialize)]
 struct Rewound {
     #[serde(flatten)]
@@ -123,6 +130,24 @@ pub fn delete(call: &Call, slice: &mut Slice<'_>) -> Outcome {
             reply(&loss)
         },
     )
+}
+
+/// Changes the selector, the owner or both. An empty text removes it.
+pub fn change(call: &Call, slice: &mut Slice<'_>) -> Outcome {
+    let (id, Changes { selector, owner }) = (find(call, Access::Admin, slice)?, call.body()?);
+    let selection = selector
+        .map(|text| slice.change_selector(id, Some(text)))
+        .transpose()?;
+    if let Some(owner) = owner {
+        slice.change_owner(id, Some(owner).filter(|name| !name.is_empty()))?;
+    }
+    let (Some(selection), operator) = (selection, call.operator.clone()) else {
+        return show(call, slice);
+    };
+    after(selection, slice, move |outcome, slice| {
+        outcome?;
+        report(&operator, id, Status::OK, slice)
+    })
 }
 
 pub fn pause(call: &Call, slice: &mut Slice<'_>) -> Outcome {

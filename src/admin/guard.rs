@@ -35,25 +35,39 @@ pub fn check(request: &Request<'_>, config: &Config) -> Result<(), Response> {
     Ok(())
 }
 
-/// The user name and the password of HTTP's Basic scheme.
-pub fn credentials(request: &Request<'_>) -> Result<(String, String), Response> {
-    let decode = |value: &str| {
-        let (_, encoded) = value
-            .split_once(' ')
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("Basic"))?;
-        let pair = String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()?;
-        pair.split_once(':')
-            .map(|(user, password)| (user.into(), password.into()))
-    };
-    let found = header(request, "Authorization").and_then(decode);
-    found.ok_or_else(|| challenge("this broker needs a user name and a password"))
+pub enum Credentials<'a> {
+    Token(&'a str),
+    Password { user: String, password: String },
 }
 
-pub fn challenge(cause: &str) -> Response {
-    Response::error(Status::UNAUTHORIZED, cause).with_header(
-        "WWW-Authenticate",
-        r#"Basic realm="Restante", charset="UTF-8""#,
-    )
+pub fn credentials<'a>(request: &Request<'a>) -> Option<Credentials<'a>> {
+    if let Some(token) = token(request) {
+        return Some(Credentials::Token(token));
+    }
+    let pair = String::from_utf8(STANDARD.decode(authorization(request, "Basic")?).ok()?).ok()?;
+    pair.split_once(':')
+        .map(|(user, password)| Credentials::Password {
+            user: user.into(),
+            password: password.into(),
+        })
+}
+
+pub fn token<'a>(request: &Request<'a>) -> Option<&'a str> {
+    authorization(request, "Bearer")
+}
+
+/// The console asks for a password itself, so its browser is not told to.
+pub fn challenge(request: &Request<'_>, cause: &str) -> Response {
+    let scheme = match header(request, "X-Requested-With") {
+        Some(_) => r#"Bearer realm="Restante""#,
+        None => r#"Basic realm="Restante", charset="UTF-8""#,
+    };
+    Response::error(Status::UNAUTHORIZED, cause).with_header("WWW-Authenticate", scheme)
+}
+
+fn authorization<'a>(request: &Request<'a>, scheme: &str) -> Option<&'a str> {
+    let (found, value) = header(request, "Authorization")?.split_once(' ')?;
+    found.eq_ignore_ascii_case(scheme).then(|| value.trim())
 }
 
 /// A stranger can point a name of their own at this host, but neither an address nor `localhost`.

@@ -29,3 +29,16 @@ pub fn probe(path: &str, broker: &Broker) -> Option<Response> {
         _ => return None,
     })
 }
+
+/// What a broker answers while another one serves its store.
+pub fn standby_response(path: &str) -> Response {
+    let status = if path == "/livez" {
+        Status::OK
+    } else {
+        Status::SERVICE_UNAVAILABLE
+    };
+    Response::json(
+        status,
+        &json!({ "status": "standby", "error": "this broker is a standby, and another one serves" }),
+    )
+}

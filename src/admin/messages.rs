@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::call::{Call, next_text};
 use super::listing::Items;
-use super::rendering::{Detail, message_json};
+use super::rendering::{Detail, exact_message_json, message_json};
 use super::task::{Answer, Outcome, after, reply};
 use super::{Response, Status, backlogs};
 
@@ -28,6 +28,7 @@ pub fn browse(call: &Call, slice: &mut Slice<'_>) -> Outcome {
     let paging = Paging {
         browse,
         limit: call.limit()?,
+        is_exact: call.parsed("exact")?.unwrap_or(false),
         last: None,
         items: Items::default(),
     };
@@ -37,7 +38,9 @@ pub fn browse(call: &Call, slice: &mut Slice<'_>) -> Outcome {
 }
 
 pub fn fetch(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    with_message(call, slice, |shown, _| reply(&to_json(shown, WHOLE)))
+    with_message(call, slice, |shown, _| {
+        reply(&to_json(shown, message_json(&shown.message(), WHOLE)))
+    })
 }
 
 /// The whole body by itself, inflated, as text, bytes or JSON.
@@ -104,6 +107,7 @@ impl Job for Fetching {
 struct Paging {
     browse: Browse,
     limit: usize,
+    is_exact: bool,
     last: Option<Bookmark>,
     items: Items,
 }
@@ -122,7 +126,14 @@ impl Job for Paging {
                 }
                 Step::Message(shown) => {
                     self.last = Some(shown.bookmark());
-                    let item = to_json(&shown, PREVIEW);
+                    let item = to_json(
+                        &shown,
+                        if self.is_exact {
+                            exact_message_json(&shown.message())
+                        } else {
+                            message_json(&shown.message(), PREVIEW)
+                        },
+                    );
                     // Converting and inflating take longer than reading did.
                     slice
                         .budget
@@ -138,8 +149,7 @@ impl Job for Paging {
     }
 }
 
-fn to_json(shown: &Shown, detail: Detail) -> Value {
-    let mut item = message_json(&shown.message(), detail);
+fn to_json(shown: &Shown, mut item: Value) -> Value {
     item["ref"] = json!(shown.reference().to_string());
     item["destination"] = json!(shown.destination.to_string());
     item["state"] = json!(shown.standing);

@@ -158,7 +158,7 @@ impl Subject for DurableReport {
 }
 
 pub fn scrape(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    let metrics = call.metrics;
+    let metrics = call.shared.metrics;
     survey_clients(&call.operator, slice, move |(operator, totals), slice| {
         let text =
             broker_text(slice.broker(), &totals, &metrics) + &link_text(slice.broker(), &operator);
@@ -218,6 +218,16 @@ fn broker_text(broker: &Broker, totals: &Totals, metrics: &LoopMetrics) -> Strin
             "store_capacity_bytes",
             "Of the store's file system.",
             usage.capacity_bytes,
+        ),
+        (
+            "refused_sends_total",
+            "Sends that were refused, for any reason.",
+            broker.refused_sends(),
+        ),
+        (
+            "last_backup_time_seconds",
+            "Since the Unix epoch; 0 with none.",
+            broker.last_backup().map_or(0, |at| at.0 / 1000),
         ),
         (
             "set_aside_messages",

@@ -67,8 +67,8 @@ impl Visitor<DestinationReport> for Totals {
         } else {
             self.queues += 1;
             self.add_backlog(&report.counts);
-            if report.name == dead_letters::QUEUE {
-                self.dead_letters = Some(report.counts.pending);
+            if report.holds_dead_letters {
+                *self.dead_letters.get_or_insert(0) += report.counts.pending;
             }
         }
         self.delayed += report.delayed;
@@ -156,7 +156,7 @@ pub fn survey_clients(
 }
 
 pub fn totals(call: &Call, slice: &mut Slice<'_>) -> Outcome {
-    let started_at = call.metrics.started_at;
+    let started_at = call.shared.metrics.started_at;
     survey_clients(&call.operator, slice, move |so_far, slice| {
         survey::<DurableReport, _>(so_far, Depth::Counted, slice, move |so_far, slice| {
             survey::<DestinationReport, _>(
@@ -181,6 +181,9 @@ struct Overview<'a> {
     administrator: bool,
     sees_everything: bool,
     persistent: bool,
+    last_backup: Option<Timestamp>,
+    links_held: bool,
+    refused_sends: u64,
     problems: Vec<String>,
     #[serde(flatten)]
     totals: Totals,
@@ -211,6 +214,9 @@ impl<'a> Overview<'a> {
             administrator: operator.is_administrator(),
             sees_everything: operator.sees_everything(),
             persistent: broker.config().data.is_some(),
+            last_backup: broker.last_backup(),
+            links_held: broker.are_links_held(),
+            refused_sends: broker.refused_sends(),
             problems: broker
                 .problems(Some(operator))
                 .into_iter()

@@ -5,7 +5,10 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Map, Value, json};
 
 use crate::message::body::Content;
-use crate::message::{Body, BodyKind, Message, Properties};
+use crate::message::{Body, BodyKind, Message, Properties, exact_json};
+
+/// A compressed body that is larger is exported only as it is stored.
+const MAX_INFLATED_BYTES: usize = 1 << 20;
 
 /// How many bytes of a message are shown.
 #[derive(Clone, Copy)]
@@ -37,6 +40,25 @@ pub fn message_json(message: &Message<'_>, detail: Detail) -> Value {
     })
 }
 
+/// All of the message, with the types of its values, so that it can be imported again.
+pub fn exact_message_json(message: &Message<'_>) -> Value {
+    let decoded = if message.body.compressed {
+        MAX_INFLATED_BYTES
+    } else {
+        usize::MAX
+    };
+    let mut json = message_json(
+        message,
+        Detail {
+            body: usize::MAX,
+            decoded,
+            properties: usize::MAX,
+        },
+    );
+    exact_json::complete(message, &mut json);
+    json
+}
+
 /// Those that fit into `room` bytes, and whether any did not.
 fn properties_json(properties: Properties<'_>, mut room: usize) -> (Map<String, Value>, bool) {
     let (mut shown, mut is_truncated, mut encoded) = (Map::new(), false, Vec::new());
@@ -55,15 +77,7 @@ fn properties_json(properties: Properties<'_>, mut room: usize) -> (Map<String, 
 }
 
 fn body_json(body: Body<'_>, detail: Detail) -> Value {
-    let kind = match body.kind {
-        BodyKind::Empty => "empty",
-        BodyKind::Text => "text",
-        BodyKind::Bytes => "bytes",
-        BodyKind::Map => "map",
-        BodyKind::Stream => "stream",
-        BodyKind::Object => "object",
-        BodyKind::Blob => "blob",
-    };
+    let kind = body.kind.word();
     let (stored, limit) = (body.bytes.map_or(0, <[u8]>::len), detail.decoded);
     let content = match body.kind {
         BodyKind::Map | BodyKind::Stream | BodyKind::Blob if stored > limit => {

@@ -3,8 +3,8 @@
 use super::call::Call;
 use super::task::{Answer, Outcome};
 use super::{
-    Response, Status, backlogs, clients, console, destinations, durables, links, messages, metrics,
-    overview, send, set_aside,
+    Response, Status, audit, backlogs, clients, destinations, durables, history, import, links,
+    maintenance, messages, metrics, overview, routing, send, sessions, set_aside,
 };
 use crate::broker::operator::Slice;
 
@@ -24,7 +24,7 @@ impl Route {
 }
 
 const LISTING: &[&str] = &["limit", "next", "search", "sort", "order"];
-const BROWSING: &[&str] = &["limit", "next", "selector"];
+const BROWSING: &[&str] = &["limit", "next", "selector", "exact"];
 const NAME: &[&str] = &["name"];
 const DURABLE: &[&str] = &["client_id", "name", "unrestricted"];
 const READING: &[&str] = &["topic", "queue", "connection"];
@@ -55,11 +55,24 @@ pub static ROUTES: &[Route] = routes! {
     GET "/api/v1/store" [LISTING] overview::holders;
     POST "/api/v1/store/acknowledge-damage" [] overview::acknowledge_damage;
     GET "/api/v1/trace" [ID] messages::trace;
-    POST "/api/v1/dead-letters/replay" [DRY_RUN] backlogs::replay, json;
+    POST "/api/v1/dead-letters/replay" [DRY_RUN, &["queue"]] backlogs::replay, json;
+    GET "/api/v1/history" [] history::show;
+    GET "/api/v1/audit" [LISTING] audit::list;
+    POST "/api/v1/session" [] sessions::log_in;
+    DELETE "/api/v1/session" [] sessions::log_out;
+    POST "/api/v1/reload" [] maintenance::reload;
+    POST "/api/v1/backup" [] maintenance::begin_backup;
+    GET "/api/v1/backup/file" [ID, NAME, &["offset", "length"]] maintenance::read_backup;
+    POST "/api/v1/backup/finish" [ID] maintenance::finish_backup;
+
+    GET "/api/v1/routes" [LISTING] routing::list;
+    POST "/api/v1/routes" [] routing::create, json;
+    DELETE "/api/v1/route" [&["from", "to"]] routing::delete;
 
     GET "/api/v1/topics" [LISTING, &["pattern"]] destinations::list;
     POST "/api/v1/topics" [] destinations::create, json;
     GET "/api/v1/topic" [NAME] destinations::show;
+    GET "/api/v1/topic/history" [NAME] history::show;
     PATCH "/api/v1/topic" [NAME] destinations::set_properties, json;
     DELETE "/api/v1/topic" [NAME, REMOVING] destinations::delete;
     POST "/api/v1/topic/purge" [NAME, REMOVING] backlogs::purge;
@@ -71,9 +84,11 @@ pub static ROUTES: &[Route] = routes! {
     POST "/api/v1/topic/messages/move" [NAME, DRY_RUN] backlogs::move_messages, json;
     POST "/api/v1/topic/messages/copy" [NAME, DRY_RUN] backlogs::copy_messages, json;
 
-    GET "/api/v1/queues" [LISTING, &["pattern"]] destinations::list;
+    GET "/api/v1/queues" [LISTING, &["pattern", "holds_dead_letters"]] destinations::list;
     POST "/api/v1/queues" [] destinations::create, json;
     GET "/api/v1/queue" [NAME] destinations::show;
+    GET "/api/v1/queue/history" [NAME] history::show;
+    POST "/api/v1/queue/import" [NAME] import::import, json;
     PATCH "/api/v1/queue" [NAME] destinations::set_properties, json;
     DELETE "/api/v1/queue" [NAME, REMOVING] destinations::delete;
     POST "/api/v1/queue/purge" [NAME, REMOVING] backlogs::purge;
@@ -88,6 +103,9 @@ pub static ROUTES: &[Route] = routes! {
     GET "/api/v1/durables" [LISTING, &["pattern", "topic", "name", "client_id", "active"]] durables::list;
     POST "/api/v1/durables" [] durables::create, json;
     GET "/api/v1/durable" [DURABLE] durables::show;
+    PATCH "/api/v1/durable" [DURABLE] durables::change, json;
+    GET "/api/v1/durable/history" [DURABLE] history::show;
+    POST "/api/v1/durable/import" [DURABLE] import::import, json;
     DELETE "/api/v1/durable" [DURABLE, REMOVING] durables::delete;
     POST "/api/v1/durable/purge" [DURABLE, REMOVING] backlogs::purge;
     POST "/api/v1/durable/pause" [DURABLE] durables::pause;
@@ -117,6 +135,7 @@ pub static ROUTES: &[Route] = routes! {
     GET "/api/v1/connection" [ID, &["connected_since"]] clients::show_connection;
     DELETE "/api/v1/connection" [ID, &["connected_since"]] clients::close_connection;
     GET "/api/v1/links" [LISTING] links::list;
+    POST "/api/v1/links/open" [] maintenance::open_links;
     GET "/api/v1/transactions" [LISTING] clients::list_transactions;
     POST "/api/v1/transaction/commit" [XID] clients::commit;
     POST "/api/v1/transaction/rollback" [XID] clients::roll_back;
@@ -132,19 +151,14 @@ pub fn follow(call: &Call, slice: &mut Slice<'_>) -> Outcome {
         if !route.takes_body {
             call.check_no_body()?;
         }
-        return (route.handler)(call, slice);
+        return audit::recorded(call, slice, route.handler);
     }
-    let mut methods: Vec<_> = at_path().map(|route| route.method).collect();
-    match console::asset(call.path) {
-        Some(asset) if call.method == "GET" => return Ok(Answer::Ready(asset)),
-        Some(_) => methods.push("GET"),
-        _ if methods.is_empty() => {
-            return Err(Response::error(
-                Status::NOT_FOUND,
-                "there is nothing at this path",
-            ));
-        }
-        _ => {}
+    let methods: Vec<_> = at_path().map(|route| route.method).collect();
+    if methods.is_empty() {
+        return Err(Response::error(
+            Status::NOT_FOUND,
+            "there is nothing at this path",
+        ));
     }
     Err(wrong_method(&methods))
 }

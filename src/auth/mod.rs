@@ -33,13 +33,15 @@ impl std::error::Error for LoginFailed {}
 
 struct User {
     account: Rc<Account>,
-    hash: PasswordHash,
+    /// A user without one logs in only by certificate.
+    hash: Option<PasswordHash>,
     /// The fingerprint of the last password that proved right.
     known_good: Cell<Option<Digest>>,
 }
 
 pub struct Users {
     by_name: HashMap<String, Rc<User>>,
+    by_subject: HashMap<String, Rc<Account>>,
     /// Checked in place of an unknown user's hash, so that timing does not reveal who exists.
     decoy: PasswordHash,
     /// Random, and held only in memory.
@@ -55,20 +57,32 @@ pub struct PasswordCheck {
 
 impl Users {
     pub fn new(users: &[config::User]) -> Result<Self, String> {
-        let mut by_name = HashMap::new();
+        let (mut by_name, mut by_subject) = (HashMap::new(), HashMap::new());
         for settings in users {
             let name = &settings.name;
-            let hash = settings.password_hash.parse();
+            let hash = (!settings.password_hash.is_empty())
+                .then(|| settings.password_hash.parse())
+                .transpose();
             let user = User {
                 account: Rc::new(Account::new(settings)),
                 hash: hash.map_err(|cause| format!("user {name:?}: {cause}"))?,
                 known_good: Cell::new(None),
             };
+            by_subject.extend(
+                settings
+                    .certificate_subject
+                    .clone()
+                    .map(|subject| (subject, user.account.clone())),
+            );
             by_name.insert(name.clone(), Rc::new(user));
         }
-        let slowest = by_name.values().map(|user| user.hash.iterations).max();
+        let slowest = by_name
+            .values()
+            .filter_map(|user| Some(user.hash.as_ref()?.iterations))
+            .max();
         Ok(Self {
             by_name,
+            by_subject,
             decoy: PasswordHash::blank(slowest.unwrap_or(1)),
             fingerprint_key: hmac::Key::new(hmac::HMAC_SHA256, &random::bytes::<32>()),
         })
@@ -78,12 +92,23 @@ impl Users {
         self.by_name.is_empty()
     }
 
+    pub fn account(&self, name: &str) -> Option<Rc<Account>> {
+        self.by_name.get(name).map(|user| user.account.clone())
+    }
+
+    /// The user whom a verified certificate with this subject stands for.
+    pub fn certified(&self, subject: &str) -> Option<Rc<Account>> {
+        self.by_subject.get(subject).cloned()
+    }
+
     pub fn begin_login(&self, name: &str, password: &str) -> PasswordCheck {
         let (user, password) = match password.len() {
             ..=MAX_PASSWORD_BYTES => (self.by_name.get(name), password),
             _ => (None, ""),
         };
-        let hash = user.map_or(&self.decoy, |user| &user.hash);
+        let hash = user
+            .and_then(|user| user.hash.as_ref())
+            .unwrap_or(&self.decoy);
         PasswordCheck {
             user: user.cloned(),
             fingerprint: self.fingerprint(password.as_bytes()),
@@ -98,12 +123,25 @@ impl Users {
     pub fn advance(&self, check: &mut PasswordCheck) -> Option<Result<Rc<Account>, LoginFailed>> {
         if let Some(user) = &check.user
             && user.known_good.get() == Some(check.fingerprint)
+            && self
+                .by_name
+                .get(&user.account.name)
+                .is_some_and(|current| Rc::ptr_eq(current, user))
         {
             return Some(Ok(user.account.clone()));
         }
         let derived = self.fingerprint(&check.derivation.advance()?);
-        let is_right = |user: &&Rc<User>| derived == self.fingerprint(&user.hash.digest);
-        let Some(user) = check.user.as_ref().filter(is_right) else {
+        // The users may have been reloaded since the check began.
+        let current = check
+            .user
+            .as_ref()
+            .and_then(|user| self.by_name.get(&user.account.name));
+        let is_right = |user: &&Rc<User>| {
+            user.hash
+                .as_ref()
+                .is_some_and(|hash| derived == self.fingerprint(&hash.digest))
+        };
+        let Some(user) = current.filter(is_right) else {
             return Some(Err(LoginFailed));
         };
         user.known_good.set(Some(check.fingerprint));

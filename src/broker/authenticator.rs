@@ -29,8 +29,12 @@ impl Authenticator {
         }
     }
 
-    pub fn has_users(&self) -> bool {
-        !self.users.is_empty()
+    pub fn users(&self) -> &Users {
+        &self.users
+    }
+
+    pub fn replace_users(&mut self, users: Users) {
+        self.users = users;
     }
 
     pub fn is_idle(&self) -> bool {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::identity::Identity;
 use super::shares::Lease;
-use super::{ConnectionId, Login, Refusal, RefusalKind};
+use super::{Advisory, ConnectionId, Login, Refusal, RefusalKind, Ticket, WatchId};
 use crate::message::{Address, Timestamp};
 use crate::store::catalog::DurableName;
 
@@ -19,6 +19,7 @@ pub struct Connection {
     login: Login,
     identity: Rc<Identity>,
     since: Timestamp,
+    watches: BTreeSet<WatchId>,
     _lease: Lease,
 }
 
@@ -36,6 +37,7 @@ impl Connection {
             login,
             identity: Rc::new(identity),
             since,
+            watches: BTreeSet::new(),
             _lease: lease,
         }
     }
@@ -58,6 +60,10 @@ impl Connection {
 
     pub fn since(&self) -> Timestamp {
         self.since
+    }
+
+    pub fn watches(&self) -> impl Iterator<Item = WatchId> {
+        self.watches.iter().copied()
     }
 
     /// The name of this connection's own durable, or of a global one.
@@ -83,6 +89,8 @@ impl Connection {
 pub enum Notice {
     Temporary { address: Address, exists: bool },
     Finished(Result<(), Refusal>),
+    Resolved(Ticket, Result<(), Refusal>),
+    Advisory(WatchId, Rc<Advisory>),
     Evicted(String),
 }
 
@@ -91,6 +99,7 @@ pub struct Connections {
     by_id: BTreeMap<ConnectionId, Connection>,
     by_number: BTreeMap<u64, ConnectionId>,
     admitted: u64,
+    last_ticket: u64,
     /// Only restricted client IDs have a holder.
     by_client_id: BTreeMap<String, ConnectionId>,
     by_reconnect_key: BTreeMap<String, ConnectionId>,
@@ -137,7 +146,7 @@ impl Connections {
         if let Some(client_id) = login
             .client_id
             .as_ref()
-            .filter(|_| !connection.is_unrestricted())
+            .filter(|_| !connection.is_unrestricted() && !login.claims_client_id_late)
         {
             self.by_client_id.insert(client_id.clone(), *id);
         }
@@ -165,6 +174,50 @@ impl Connections {
         self.evicted.remove(&id);
         self.watching_temporaries.remove(&id);
         Some(connection)
+    }
+
+    /// Makes the connection the holder of its client ID, unless it needs none. The error is the holder.
+    pub fn claim_client_id(&mut self, id: ConnectionId) -> Result<(), &Connection> {
+        let connection = &self.by_id[&id];
+        let Some(client_id) = connection
+            .login
+            .client_id
+            .as_ref()
+            .filter(|_| !connection.is_unrestricted())
+        else {
+            return Ok(());
+        };
+        match *self.by_client_id.entry(client_id.clone()).or_insert(id) {
+            holder if holder == id => Ok(()),
+            holder => Err(&self.by_id[&holder]),
+        }
+    }
+
+    pub fn issue_ticket(&mut self) -> Ticket {
+        self.last_ticket += 1;
+        Ticket(self.last_ticket)
+    }
+
+    pub fn note_watch(&mut self, id: ConnectionId, watch: WatchId) {
+        self.by_id
+            .get_mut(&id)
+            .expect("the connection has logged in")
+            .watches
+            .insert(watch);
+    }
+
+    /// Returns whether the watch was this connection's.
+    pub fn forget_watch(&mut self, id: ConnectionId, watch: WatchId) -> bool {
+        self.by_id
+            .get_mut(&id)
+            .is_some_and(|connection| connection.watches.remove(&watch))
+    }
+
+    pub fn set_identity(&mut self, id: ConnectionId, identity: Rc<Identity>) {
+        self.by_id
+            .get_mut(&id)
+            .expect("the connection has logged in")
+            .identity = identity;
     }
 
     /// The connection ends before anything more is dispatched.

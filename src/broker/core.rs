@@ -1,11 +1,16 @@
 //! The owners that the messaging rules share.
 
+use super::advisories::Watchers;
+use super::audit::AuditTrail;
 use super::connections::Connections;
 use super::consume::Consumers;
 use super::destinations::{Destinations, TemporaryNames};
 use super::limits::disk_full;
 use super::links::Links;
+use super::publish::last_values::LastValues;
+use super::publish::routes::Routes;
 use super::publish::{MessageIds, Quotas, Schedule, UnstoredCounts};
+use super::sessions::Sessions;
 use super::shares::Shares;
 use super::subscriptions::{Scanner, Subscriptions};
 use super::turn::FlushPolicy;
@@ -36,6 +41,11 @@ pub struct Core {
     pub unstored: UnstoredCounts,
     pub agenda: Agenda,
     pub flush: FlushPolicy,
+    pub routes: Routes,
+    pub last_values: LastValues,
+    pub sessions: Sessions,
+    pub watchers: Watchers,
+    pub audit: AuditTrail,
     pub warnings: Warnings,
     /// A running total of the costly work that requests have caused, in the units of a budget.
     pub work: usize,
@@ -62,6 +72,11 @@ impl Core {
             unstored: UnstoredCounts::default(),
             agenda: Agenda::default(),
             flush: FlushPolicy::new(config.sync),
+            routes: Routes::default(),
+            last_values: LastValues::default(),
+            sessions: Sessions::default(),
+            watchers: Watchers::default(),
+            audit: AuditTrail::recover(&store),
             warnings: Warnings::default(),
             work: 0,
             config,

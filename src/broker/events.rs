@@ -1,7 +1,7 @@
 //! What the broker tells a connection.
 
-use super::{ConnectionId, ConsumerId, Refusal, Tag};
-use crate::message::{Address, Message};
+use super::{Advisory, ConnectionId, ConsumerId, Refusal, Tag, Ticket, WatchId};
+use crate::message::{Address, Message, Timestamp};
 use crate::store::{Deliveries, Revision, Stamp};
 
 #[derive(Clone, Copy, Debug)]
@@ -12,11 +12,15 @@ pub struct Delivery<'a> {
     pub message: Message<'a>,
     /// With a count above 0, the message is flagged redelivered.
     pub earlier: Deliveries,
+    /// The broker decides when to give up on the message, so the client should not go by `earlier`.
+    pub is_retry: bool,
     /// This is the first message of its group that this consumer gets.
     pub first_of_group: bool,
     /// Names this copy of the message in every delivery, also after a restart. Stamps rise in the
     /// order in which the broker took the messages.
     pub stamp: Stamp,
+    /// It is the time of the delivery.
+    pub now: Timestamp,
 }
 
 #[derive(Clone, Debug)]
@@ -31,6 +35,9 @@ pub enum Event<'a> {
     },
     /// The outcome of the request that was [`Completion::Pending`](super::Completion::Pending).
     Finished(Result<(), Refusal>),
+    /// The outcome of a request that was [`Completion::Deferred`](super::Completion::Deferred).
+    Resolved(Ticket, Result<(), Refusal>),
+    Advisory(WatchId, &'a Advisory),
     /// The broker has dropped the connection, for this reason. Its socket is to be closed.
     Evicted(&'a str),
 }

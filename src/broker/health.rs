@@ -58,7 +58,8 @@ impl Broker {
             true => format!("the link to {} is down", link.settings()),
             false => "a link to another broker is down".to_owned(),
         });
-        let mut texts: Vec<_> = damage.chain(links).collect();
+        let held = (self.are_links_held() && !self.links().is_empty()).then(|| "this store was restored from a backup, so its links are closed: `restante admin open links` opens them".to_owned());
+        let mut texts: Vec<_> = damage.chain(links).chain(held).collect();
         texts.dedup();
         refusals
             .chain(texts.into_iter().map(|text| Problem {

@@ -2,13 +2,14 @@
 
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::time::Duration;
 
 use ring::digest::{SHA256, digest};
 
 use super::shares::Usage;
 use super::{Refusal, RefusalKind};
 use crate::auth::{Account, Right};
-use crate::message::Address;
+use crate::message::{Address, Message};
 
 /// The low bits of a publisher's digest tell apart the connections that share a client ID.
 pub const CONNECTION_BITS: u64 = (1 << 20) - 1;
@@ -23,6 +24,8 @@ pub struct Identity {
     pub digest: u64,
     /// It may send a message again after a reconnection.
     pub resends: bool,
+    /// See [`Login::topic_lifetime`](super::Login::topic_lifetime).
+    pub topic_lifetime: Option<Duration>,
     /// What its connection holds of the common limits.
     pub usage: Option<Rc<Usage>>,
 }
@@ -55,6 +58,20 @@ impl Identity {
     /// What nobody owns is anybody's.
     pub fn may_act_for(&self, owner: Option<&str>) -> bool {
         owner.is_none() || self.account.is_none() || owner == self.user()
+    }
+}
+
+/// Stands for a client ID, whichever of its connections is meant.
+#[derive(Clone, Copy)]
+pub struct ClientDigest(u64);
+
+impl ClientDigest {
+    pub(super) fn of(publisher: u64) -> Self {
+        Self(publisher & !CONNECTION_BITS)
+    }
+
+    pub fn has_published(self, message: &Message<'_>) -> bool {
+        message.publisher & !CONNECTION_BITS == self.0
     }
 }
 

@@ -12,13 +12,16 @@ use super::identity::{CONNECTION_BITS, Identity, client_digest};
 use super::limits::{check_count, check_name};
 use super::shares::Resource;
 use super::subscriptions::durables;
-use super::{Completion, ConnectionId, Login, Refusal, RefusalKind, Warnings};
+use super::{Completion, ConnectionId, Login, Refusal, RefusalKind, Warnings, audit, consume};
 use crate::auth::{Account, Users};
 use crate::budget::Budget;
 use crate::time::Moment;
 
 /// A client that closes its socket and reconnects at once may get here before its own close does.
 const CLIENT_ID_GRACE: Duration = Duration::from_millis(500);
+
+/// The reason for which a connection is closed when its client connects again.
+pub const TAKEN_OVER: &str = "the same client has connected again";
 
 /// Who waits for a password to be checked.
 enum Applicant {
@@ -73,12 +76,22 @@ impl Logins {
             check_name(key, "connection ID", RefusalKind::Invalid)?;
         }
         let password = login.password.take().unwrap_or_default();
-        if self.authenticator.has_users() {
+        let certified = login
+            .certificate_subject
+            .as_ref()
+            .and_then(|subject| self.users().certified(subject));
+        let certified = certified.filter(|account| {
+            login
+                .user
+                .as_ref()
+                .is_none_or(|user| user.is_empty() || *user == account.name)
+        });
+        if certified.is_some() || self.users().is_empty() {
+            self.claim(core, connection, login, certified)?;
+        } else {
             self.authenticator
                 .begin(connection, login.user.as_deref(), &password)?;
             self.applicants.insert(connection, Applicant::Client(login));
-        } else {
-            self.claim(core, connection, login, None)?;
         }
         let is_admitted = core.connections.get(connection).is_some();
         Ok(if is_admitted {
@@ -104,6 +117,15 @@ impl Logins {
         self.applicants
             .insert(connection, Applicant::Operator(login));
         Ok(None)
+    }
+
+    pub fn users(&self) -> &Users {
+        self.authenticator.users()
+    }
+
+    pub fn replace_users(&mut self, users: Users) {
+        self.operators.clear();
+        self.authenticator.replace_users(users);
     }
 
     pub fn is_checking(&self, connection: ConnectionId) -> bool {
@@ -134,7 +156,8 @@ impl Logins {
                 .remove(&connection)
                 .expect("each check has an applicant");
             let (Applicant::Client(login) | Applicant::Operator(login)) = &applicant;
-            if outcome.is_err() {
+            if let Err(refusal) = &outcome {
+                audit::note_refusal(core, login.user.as_deref(), login.peer, refusal);
                 let user = login.user.as_deref().unwrap_or_default();
                 let (user, from) = (
                     &user[..user.floor_char_boundary(100)],
@@ -161,13 +184,17 @@ impl Logins {
     pub fn retry_claims(&mut self, core: &mut Core) {
         for claim in std::mem::take(&mut self.claims) {
             let outcome = match obstacle(core, &claim.login) {
-                None => admit(core, claim.connection, claim.login, claim.account),
+                None => match claim
+                    .account
+                    .and_then(|account| self.users().account(&account.name))
+                {
+                    None if !self.users().is_empty() => {
+                        Err(RefusalKind::Security.because("the users have changed: log in again"))
+                    }
+                    account => admit(core, claim.connection, claim.login, account),
+                },
                 Some(holder) if core.now.mono >= claim.refuse_at => {
-                    Err(RefusalKind::InvalidClientId.because(format!(
-                        "client ID {:?} is already connected{}",
-                        claim.login.client_id.unwrap_or_default(),
-                        from_peer(holder.login().peer),
-                    )))
+                    Err(in_use(&claim.login.client_id.unwrap_or_default(), holder))
                 }
                 Some(_) => {
                     self.claims.push_back(claim);
@@ -194,9 +221,11 @@ impl Logins {
         if let Some(client_id) = login
             .client_id
             .as_ref()
-            .filter(|_| !is_unrestricted(core, &login))
+            .filter(|_| claims_client_id(core, &login))
         {
-            durables::require_right_to_client_id(core, &identity, client_id)?;
+            durables::require_right_to_client_id(core, &identity, client_id).inspect_err(
+                |refusal| audit::note_refusal(core, identity.user(), login.peer, refusal),
+            )?;
             let holder = core.connections.holder_of(client_id);
             let has_lost_its_right = |holder: &&Connection| {
                 durables::require_right_to_client_id(core, holder.identity(), client_id).is_err()
@@ -211,8 +240,16 @@ impl Logins {
         if let Some(earlier) =
             predecessor(core, &login).filter(|it| it.identity().user() == identity.user())
         {
-            core.connections
-                .evict(earlier.id(), "the same client has connected again");
+            let (id, before) = (earlier.id(), from_peer(earlier.login().peer));
+            let warning = format_args!(
+                "client ID {:?}{} takes the place of its connection{before}",
+                login.client_id.as_deref().unwrap_or_default(),
+                from_peer(login.peer)
+            );
+            if !login.resends {
+                self.failures.log("takeovers", warning, core.now);
+            }
+            core.connections.evict(id, TAKEN_OVER);
         }
         if obstacle(core, &login).is_none() {
             return admit(core, connection, login, account);
@@ -250,6 +287,7 @@ pub fn admit(
         peer: login.peer,
         digest: client | id.0 & CONNECTION_BITS,
         resends: login.resends,
+        topic_lifetime: login.topic_lifetime,
         usage: Some(Rc::default()),
     };
     // The server enforces the limit itself, on sockets, so only the user's share can refuse here.
@@ -263,6 +301,34 @@ pub fn admit(
     core.connections
         .add(Connection::new(id, login, identity, core.now.wall, lease));
     Ok(())
+}
+
+/// For a login that left its client ID unclaimed.
+pub fn claim_client_id(core: &mut Core, id: ConnectionId) -> Result<(), Refusal> {
+    let connection = core.connections.logged_in(id)?;
+    let login = connection.login();
+    let Some(client_id) = login
+        .client_id
+        .clone()
+        .filter(|_| login.claims_client_id_late && !is_unrestricted(core, login))
+    else {
+        return Ok(());
+    };
+    durables::require_right_to_client_id(core, connection.identity(), &client_id)?;
+    core.connections
+        .claim_client_id(id)
+        .map_err(|holder| in_use(&client_id, holder))
+}
+
+fn in_use(client_id: &str, holder: &Connection) -> Refusal {
+    RefusalKind::InvalidClientId.because(format!(
+        "client ID {client_id:?} is already connected{}",
+        from_peer(holder.login().peer)
+    ))
+}
+
+fn claims_client_id(core: &Core, login: &Login) -> bool {
+    !login.claims_client_id_late && !is_unrestricted(core, login)
 }
 
 fn is_unrestricted(core: &Core, login: &Login) -> bool {
@@ -293,10 +359,42 @@ fn obstacle<'a>(core: &'a Core, login: &Login) -> Option<&'a Connection> {
     let displaced =
         predecessor(core, login).filter(|earlier| core.connections.is_evicted(earlier.id()));
     holder
-        .filter(|_| !is_unrestricted(core, login))
+        .filter(|_| claims_client_id(core, login))
         .or(displaced)
 }
 
 fn from_peer(peer: Option<SocketAddr>) -> String {
     peer.map(|peer| format!(" from {peer}")).unwrap_or_default()
+}
+
+/// Gives each connection its user's present rights. One that is doing what it no longer may is
+/// closed, since no protocol can be told of the end of a single consumer.
+pub fn reauthorize(logins: &Logins, core: &mut Core) {
+    let clients = core.connections.from(ConnectionId(0)).filter(|it| {
+        !core
+            .consumers
+            .of_connection(it.id())
+            .any(|it| it.role().is_link())
+    });
+    for (id, identity) in Vec::from_iter(clients.map(|it| (it.id(), it.identity().clone()))) {
+        let account = identity
+            .user()
+            .and_then(|name| logins.users().account(name));
+        if account.is_none() && !logins.users().is_empty() {
+            core.connections.evict(
+                id,
+                "its login is no longer valid, since the users have changed",
+            );
+        } else if account != identity.account {
+            let identity = Rc::new(Identity {
+                account,
+                ..Identity::clone(&identity)
+            });
+            core.connections.set_identity(id, identity.clone());
+            if let Err(refusal) = consume::reauthorize(core, id, &identity) {
+                audit::note_refusal(core, identity.user(), identity.peer, &refusal);
+                core.connections.evict(id, refusal.reason);
+            }
+        }
+    }
 }

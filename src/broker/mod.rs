@@ -6,6 +6,8 @@
 //! Each kind of state has one owner, which is a type with private fields. A rule that spans several
 //! owners is a function over the `Core` that holds them.
 
+mod advisories;
+mod audit;
 mod authenticator;
 mod client;
 mod connections;
@@ -22,6 +24,8 @@ pub mod operator;
 mod publish;
 mod refusal;
 mod requests;
+mod sending;
+mod sessions;
 mod shares;
 mod startup;
 mod subscriptions;
@@ -30,14 +34,20 @@ mod turn;
 mod upkeep;
 mod warnings;
 
+pub use advisories::{ADVISORY_PREFIX, Advisory, WatchId};
 pub use client::{Client, ClientState};
 pub use consume::MISSED_PROPERTY;
 pub use events::{Delivery, Event, EventSink};
 pub use health::Problem;
+pub use identity::ClientDigest;
 pub use links::{ENVELOPES, Link, LinkId, LinkState};
+pub use logins::TAKEN_OVER;
 pub use publish::dead_letters;
+pub use publish::last_values::{LastValueSearch, RETAIN_PROPERTY};
+pub use publish::schedule::terms::DELAY as DELAY_PROPERTY;
 pub use refusal::{Refusal, RefusalKind};
 pub use requests::*;
+pub use sessions::{OpenedSession, Will};
 pub use turn::Network;
 pub use warnings::Warnings;
 
@@ -48,6 +58,7 @@ pub struct Broker {
     core: core::Core,
     logins: logins::Logins,
     transactions: transaction::Transactions,
+    blocked: sending::BlockedSends,
     maintenance: upkeep::Maintenance,
 }
 
@@ -58,6 +69,21 @@ impl Broker {
 
     pub fn store(&self) -> &Store {
         &self.core.store
+    }
+
+    /// How many sends have been refused since the start.
+    pub fn refused_sends(&self) -> u64 {
+        self.core.unstored.refused()
+    }
+
+    /// It rises with every change to what the broker holds, or has counted.
+    pub fn activity(&self) -> u64 {
+        self.core.store.revision().0
+    }
+
+    /// Whether the links stay closed, because the store was restored from a backup.
+    pub fn are_links_held(&self) -> bool {
+        self.core.links.are_held()
     }
 
     /// In the order of their ids.

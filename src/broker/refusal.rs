@@ -1,6 +1,7 @@
 //! Why the broker turned a request down. A refused request has changed nothing.
 
 use std::fmt;
+use std::time::Duration;
 
 /// The kinds that clients tell apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +29,8 @@ pub struct Refusal {
     pub kind: RefusalKind,
     /// May quote a client's text.
     pub reason: String,
+    /// A sender that can wait for room does so for this long, instead of being refused.
+    pub(super) patience: Option<Duration>,
 }
 
 impl RefusalKind {
@@ -35,6 +38,7 @@ impl RefusalKind {
         Refusal {
             kind: self,
             reason: reason.into(),
+            patience: None,
         }
     }
 }

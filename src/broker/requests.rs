@@ -21,22 +21,29 @@ pub struct Tag(pub u64);
 
 /// Whether a request that was not refused is complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[must_use]
 pub enum Completion {
     Done,
     /// [`Event::Finished`](super::Event::Finished) follows. The connection asks nothing until then.
     Pending,
+    /// [`Event::Resolved`](super::Event::Resolved) follows, and the connection goes on meanwhile.
+    Deferred(Ticket),
 }
+
+/// Names a request that is [`Completion::Deferred`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub(super) u64);
 
 #[derive(Clone, Debug, Default)]
 pub struct Login {
-    /// For operators: `openwire`, `stomp`.
+    /// For operators: `openwire`, `stomp`, `amqp` or `mqtt`.
     pub protocol: &'static str,
     pub peer: Option<SocketAddr>,
     /// Without one, the connection can have no durable subscription.
     pub client_id: Option<String>,
     pub user: Option<String>,
     pub password: Option<String>,
+    /// The subject of the client's verified certificate. [`Client`](super::Client) fills it in.
+    pub certificate_subject: Option<String>,
     /// A name that the client keeps across reconnections. It displaces the same user's older
     /// connection of that name.
     pub reconnect_key: Option<String>,
@@ -44,6 +51,12 @@ pub struct Login {
     pub resends: bool,
     /// Overrides the configured client ID policy.
     pub unrestricted_client_id: Option<bool>,
+    /// The client ID is claimed only by the first unshared durable, since the client's library makes
+    /// one up and gives it to all its connections.
+    pub claims_client_id_late: bool,
+    /// The topics that it creates are removed when they have been unused for this long, unless the
+    /// configuration says otherwise.
+    pub topic_lifetime: Option<Duration>,
 }
 
 #[derive(Clone, Debug)]

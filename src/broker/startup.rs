@@ -5,10 +5,11 @@ use std::io;
 
 use super::core::Core;
 use super::logins::Logins;
+use super::publish::last_values;
 use super::subscriptions::{self, durables, set_aside};
 use super::transaction::Transactions;
 use super::upkeep::Maintenance;
-use super::{Broker, destinations, links};
+use super::{Broker, destinations, links, sessions};
 use crate::auth::Users;
 use crate::config::Config;
 use crate::store::catalog::{Destination, DurableKind, Subscription};
@@ -25,7 +26,11 @@ impl Broker {
     pub fn open(config: &Config, now: Now) -> io::Result<Self> {
         let disk: Box<dyn Disk> = match &config.data {
             Some(path) => {
-                let mut disk = MappedDisk::create(path)?;
+                let mut disk = if config.standby {
+                    MappedDisk::create_shared(path)?
+                } else {
+                    MappedDisk::create(path)?
+                };
                 disk.flush_in_background();
                 Box::new(disk)
             }
@@ -54,9 +59,17 @@ impl Broker {
             logins: Logins::new(Users::new(&config.users).map_err(io::Error::other)?),
             core: Core::new(config.clone(), store, now),
             transactions: Transactions::default(),
+            blocked: Default::default(),
             maintenance: Maintenance::new(now),
         };
         broker.restore_catalog();
+        broker.core.routes.configure(config, &broker.core.store);
+        sessions::restore(&mut broker.core);
+        links::restore_held(&mut broker.core);
+        if broker.core.store.is_backup()? {
+            links::set_held(&mut broker.core, true);
+            broker.core.store.cease_to_be_backup()?;
+        }
         links::configure(&mut broker.core);
         durables::warn_of_stranded(&broker.core);
         broker.return_messages_in_flight();
@@ -115,6 +128,9 @@ impl Broker {
             (Subscription::Transaction(transaction), Some(home), _) => {
                 self.transactions
                     .restore(core, home.main_lane().cursor(id), *transaction)
+            }
+            (Subscription::LastValues, Some(home), _) => {
+                last_values::restore(core, home.main_lane().cursor(id))
             }
             (Subscription::Forwarder(_), ..) => {}
             _ => subscriptions::remove(core, id),

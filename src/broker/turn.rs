@@ -4,7 +4,10 @@ use std::io;
 use std::time::Duration;
 
 use super::connections::Notice;
-use super::{Broker, ConnectionId, Event, EventSink, Seen, consume, destinations, upkeep};
+use super::{
+    Broker, ConnectionId, Event, EventSink, Seen, advisories, consume, destinations, sessions,
+    upkeep,
+};
 use crate::budget::Budget;
 use crate::config::SyncPolicy;
 use crate::store::{Revision, Store};
@@ -131,9 +134,19 @@ impl Broker {
         if core.store.is_reclaiming() {
             return always;
         }
-        always
-            .min(core.consumers.deadline())
-            .min(core.agenda.deadline())
+        let for_blocked = if core.store.is_congested() {
+            Moment::NEVER
+        } else {
+            self.blocked.deadline(&core.store)
+        };
+        [
+            core.consumers.deadline(),
+            core.agenda.deadline(),
+            core.watchers.deadline(),
+            for_blocked,
+        ]
+        .into_iter()
+        .fold(always, Moment::min)
     }
 
     /// The fence for an answer that confirms everything done so far.
@@ -158,8 +171,13 @@ impl Broker {
         self.logins.abandon(id);
         let core = &mut self.core;
         if let Some(connection) = core.connections.remove(id) {
+            connection
+                .watches()
+                .for_each(|watch| core.watchers.unwatch(watch));
+            self.blocked.abandon(core, &mut self.transactions, id, None);
             self.transactions.abandon(core, id);
             consume::close_connection(core, id, seen);
+            sessions::close(core, id, connection.identity());
             destinations::remove_temporaries_of(core, id, connection.identity());
         }
     }
@@ -184,6 +202,7 @@ impl Broker {
                 .notify(connection, Notice::Evicted(reason));
         }
         self.logins.retry_claims(&mut self.core);
+        self.blocked.retry(&mut self.core, &mut self.transactions);
         self.core.connections.announce_ended_temporaries();
         while let Some((connection, notice)) = self.core.connections.next_notice() {
             let event = match &notice {
@@ -192,10 +211,18 @@ impl Broker {
                     exists: *exists,
                 },
                 Notice::Evicted(reason) => Event::Evicted(reason),
+                Notice::Resolved(ticket, outcome) => Event::Resolved(*ticket, outcome.clone()),
+                Notice::Advisory(watch, advisory) => Event::Advisory(*watch, advisory),
                 Notice::Finished(outcome) => Event::Finished(outcome.clone()),
             };
-            sink.send(connection, event, Revision::default());
+            let fence = if matches!(event, Event::Resolved(..)) {
+                self.fence()
+            } else {
+                Revision::default()
+            };
+            sink.send(connection, event, fence);
         }
+        advisories::replay(&mut self.core, sink);
         upkeep::announce_growth(&mut self.core);
         if !self.core.store.is_reclaiming() {
             consume::dispatch(&mut self.core, sink);

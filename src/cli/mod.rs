@@ -1,6 +1,7 @@
 //! The command line: the table of subcommands, and what they share.
 
 mod admin;
+mod backup;
 mod client;
 mod endpoint;
 mod failure;
@@ -28,6 +29,7 @@ const COMMANDS: &[Command] = &[
     publish::COMMAND,
     subscribe::COMMAND,
     admin::COMMAND,
+    backup::COMMAND,
     hash_password::COMMAND,
 ];
 

@@ -1,8 +1,9 @@
 //! `restante serve`.
 
 use getopts::{Matches, Options};
+use std::io::Write;
 
-use super::{Command, Explain, Failure, parse_option, parse_value};
+use super::{Command, Explain, Failure, parse_option, parse_value, print};
 use crate::config::{Config, TlsFiles};
 use crate::reactor::descriptors;
 use crate::server::Server;
@@ -13,8 +14,9 @@ pub const COMMAND: Command = Command {
     summary: "run the broker",
     operands: "",
     description: "\
-Runs the broker until SIGINT or SIGTERM. It needs no configuration, and flags
-override the config file. Every --listen address speaks OpenWire and STOMP.
+Runs the broker until SIGINT or SIGTERM; SIGHUP reloads the config file. It needs
+no configuration, and flags override the file. Every --listen address speaks
+OpenWire, STOMP, AMQP and MQTT, the last three also over WebSocket.
 
 ADDRESS is HOST:PORT, or for TLS ssl://HOST:PORT or https://HOST:PORT. Port 0
 takes a free port. The log goes to standard error; RUST_LOG=debug shows more.",
@@ -48,6 +50,13 @@ fn declare_options(options: &mut Options) {
         )
         .optopt("", "sync", sync, "WHEN")
         .optopt("", "config", "read settings from this TOML file", "FILE")
+        .optflag("", "check", "only check the configuration, and exit")
+        .optflag(
+            "",
+            "standby",
+            "share the store with another broker, and serve whenever that one does not",
+        )
+        .optopt("", "log-format", "text (the default) or json", "FORMAT")
         .optflag("", "allow-anonymous", anonymous)
         .optopt("", "tls-certificate", certificate, "FILE")
         .optopt(
@@ -60,12 +69,11 @@ fn declare_options(options: &mut Options) {
 
 fn run(matches: &Matches) -> Result<(), Failure> {
     let config = configure(matches)?;
-    // rustls would repeat what the server says of a failed handshake, without a bound on the rate.
-    let filter = env_logger::Env::default().default_filter_or("info,rustls=off");
-    env_logger::Builder::from_env(filter)
-        .format_target(false)
-        .format_timestamp_millis()
-        .init();
+    if matches.opt_present("check") {
+        Server::check(&config)?;
+        return print("The configuration is valid.\n");
+    }
+    start_log(matches)?;
     log::info!("restante {} is starting", env!("CARGO_PKG_VERSION"));
     if let Err(cause) = descriptors::raise_limit() {
         log::warn!("cannot raise the limit on open files: {cause}");
@@ -73,9 +81,32 @@ fn run(matches: &Matches) -> Result<(), Failure> {
     if let Some(directory) = &config.data {
         explain_bus_errors(directory).explain("cannot handle signals")?;
     }
-    let server = Server::with_config(config)?;
+    let matches = matches.clone();
+    let reread = move || {
+        configure(&matches).map_err(|failure| match failure {
+            Failure::Usage(cause) | Failure::Failed(cause) => cause,
+            Failure::OutputClosed => String::new(),
+        })
+    };
+    let server = Server::with_config(config, Some(Box::new(reread)))?;
     server.handle_signals().explain("cannot handle signals")?;
     Ok(server.run()?)
+}
+
+fn start_log(matches: &Matches) -> Result<(), Failure> {
+    // rustls would repeat what the server says of a failed handshake, without a bound on the rate.
+    let mut builder = env_logger::Builder::from_env(
+        env_logger::Env::default().default_filter_or("info,rustls=off"),
+    );
+    match matches.opt_str("log-format").as_deref() {
+  None | Some("text") => builder.format_target(false).format_timestamp_millis(),
+  Some("json") => builder.format(|out, record| {
+    let line = serde_json::json!({ "time": out.timestamp_millis().to_string(), "level": record.level().as_str(), "target": record.target(), "message": record.args().to_string() });
+    writeln!(out, "{line}")
+  }),
+  Some(_) => return Err(usage("--log-format is text or json")),
+}.init();
+    Ok(())
 }
 
 fn configure(matches: &Matches) -> Result<Config, Failure> {
@@ -97,6 +128,7 @@ fn configure(matches: &Matches) -> Result<Config, Failure> {
     }
     config.http = parse_option(matches, "http")?.unwrap_or(config.http);
     config.sync = parse_option(matches, "sync")?.unwrap_or(config.sync);
+    config.standby |= matches.opt_present("standby");
     config.allow_anonymous |= matches.opt_present("allow-anonymous");
     configure_tls(matches, &mut config)?;
     Ok(config)
@@ -108,7 +140,11 @@ fn configure_tls(matches: &Matches, config: &mut Config) -> Result<(), Failure> 
     match (path("tls-certificate"), path("tls-key")) {
         (None, None) => {}
         (Some(certificate), Some(key)) if is_used => {
-            config.tls = Some(TlsFiles { certificate, key });
+            config.tls = Some(TlsFiles {
+                certificate,
+                key,
+                client_ca: config.tls.take().and_then(|tls| tls.client_ca),
+            });
         }
         (Some(_), Some(_)) => {
             return Err(usage("no address uses TLS: write one as ssl://HOST:PORT"));

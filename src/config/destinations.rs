@@ -21,6 +21,23 @@ impl DestinationRules {
             .sort_by_cached_key(|rule| specificity(&rule.pattern.name));
     }
 
+    /// Whether both give the property the same values, under the same patterns.
+    pub fn agree_on(&self, other: &Self, key: &str) -> bool {
+        let settings = |rules: &Self| -> Vec<(Address, String)> {
+            rules
+                .0
+                .iter()
+                .filter_map(|rule| {
+                    Some((
+                        rule.pattern.clone(),
+                        rule.properties.iter().find(|it| it.0 == key)?.1.clone(),
+                    ))
+                })
+                .collect()
+        };
+        settings(self) == settings(other)
+    }
+
     /// The name or pattern of each table.
     pub fn patterns(&self) -> impl Iterator<Item = Address<&str>> {
         self.0.iter().map(|rule| rule.pattern.borrowed())

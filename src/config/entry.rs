@@ -73,6 +73,30 @@ impl<'a> Entry<'a> {
         }
     }
 
+    /// The text itself, or what `{ file = "PATH" }` or `{ env = "NAME" }` leads to.
+    pub fn secret(self) -> Result<String, Fault> {
+        if !self.is_table() {
+            return Ok(self.text()?.into_owned());
+        }
+        match self.table()?[..] {
+            [file] if same_word(file.key, "file") => {
+                let path = file.path()?;
+                let text = std::fs::read_to_string(&path).map_err(|cause| {
+                    self.fault(&format!("cannot read {}: {cause}", path.display()))
+                })?;
+                Ok(text
+                    .trim_start_matches('\u{feff}')
+                    .trim_end_matches(['\r', '\n'])
+                    .to_owned())
+            }
+            [variable] if same_word(variable.key, "env") => {
+                let name = variable.text()?;
+                std::env::var(&*name).map_err(|cause| self.fault(&format!("{name}: {cause}")))
+            }
+            _ => Err(self.fault("expected a text, { file = \"PATH\" } or { env = \"NAME\" }")),
+        }
+    }
+
     /// Reads each element of an array. A single value is a list of one.
     pub fn list<T>(self, mut read: impl FnMut(Self) -> Result<T, Fault>) -> Result<Vec<T>, Fault> {
         let DeValue::Array(elements) = self.value else {

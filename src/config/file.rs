@@ -1,6 +1,5 @@
 //! The keys of the config file.
 
-use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
@@ -11,11 +10,12 @@ use super::destinations::{DestinationRule, check_pattern};
 use super::entry::{Entry, Fault, Field, field};
 use super::links::{read_backbone, read_bridges, read_peers};
 use super::policy::parse_overflow;
+use super::routes::read_routes;
 use super::units::{BOOLEANS, parse_choice, parse_count, parse_limit};
+use super::users::read_users;
 use super::{
-    ClientRules, Config, Limits, StoreLimits, TlsFiles, User, canonical_property,
-    check_property_applies, format_size, parse_client_id_policy, parse_duration, parse_sharing,
-    parse_size,
+    ClientRules, Config, Limits, StoreLimits, TlsFiles, canonical_property, check_property_applies,
+    format_size, parse_client_id_policy, parse_duration, parse_sharing, parse_size,
 };
 use crate::message::{Address, AddressKind};
 
@@ -45,6 +45,22 @@ impl Config {
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let path = path.as_ref();
         let file = Some(path.to_owned());
+        if path.is_dir()
+            || path
+                .extension()
+                .is_some_and(|it| it == "xml" || it == "conf")
+                && is_foreign(path)
+        {
+            let message = format!(
+                "this is not a TOML file. For ActiveMQ's XML or a folder of EMS files, run: restante-tools convert {}",
+                path.display()
+            );
+            return Err(ConfigError {
+                file,
+                line: None,
+                message,
+            });
+        }
         let text = fs::read_to_string(path).map_err(|cause| ConfigError {
             file: file.clone(),
             line: None,
@@ -79,6 +95,7 @@ fn read_document(text: &str, directory: &Path) -> Result<Config, Fault> {
     let mut config = Config::default();
     let root = Entry::root(&document, directory);
     root.fill(&mut config, TOP_LEVEL)?;
+    config.users = read_users(root)?;
     if let (Some(data), Some(memory)) = (root.get("data")?, root.get("memory")?)
         && memory.parse(parse_boolean)?
     {
@@ -99,6 +116,8 @@ const TOP_LEVEL: &[Field<Config>] = &[
     field!(listen, list: str::parse),
     field!(http, parse: str::parse),
     field!(http_hosts, list: parse_name),
+    field!(websocket_origins, list: parse_name),
+    field!(standby, parse: parse_boolean),
     field!(sync, parse: str::parse),
     field!(busy_poll, parse: str::parse),
     field!(allow_anonymous, parse: parse_boolean),
@@ -114,7 +133,12 @@ const TOP_LEVEL: &[Field<Config>] = &[
         read_destinations(config, entry, AddressKind::Queue)
     }),
     ("client", read_clients),
-    ("user", read_users),
+    // These two are read together, once the rest has been.
+    ("user", |_, _| Ok(())),
+    ("group", |_, _| Ok(())),
+    ("route", |config, entry| {
+        read_routes(entry).map(|routes| config.routes = routes)
+    }),
     ("peer", |config, entry| {
         read_peers(entry).map(|peers| config.peers = peers)
     }),
@@ -127,6 +151,7 @@ const TOP_LEVEL: &[Field<Config>] = &[
 const TLS: &[Field<TlsFiles>] = &[
     field!(certificate, read: Entry::path),
     field!(key, read: Entry::path),
+    field!(client_ca, read: |entry| Entry::path(entry).map(Some)),
 ];
 
 const LIMITS: &[Field<Limits>] = &[
@@ -156,15 +181,6 @@ const CLIENT: &[Field<ClientRule>] = &[
         rule.sharable = Some(entry.parse(parse_sharing)?);
         Ok(())
     }),
-];
-
-const USER: &[Field<User>] = &[
-    field!(name, parse: parse_name),
-    field!(password_hash, parse: parse_name),
-    field!(publish, list: parse_grant),
-    field!(subscribe, list: parse_grant),
-    field!(admin, list: parse_grant),
-    field!(monitor, list: parse_grant),
 ];
 
 fn read_tls(entry: Entry) -> Result<TlsFiles, Fault> {
@@ -242,38 +258,15 @@ fn pattern_tables(entry: Entry) -> Result<Vec<Entry>, Fault> {
     Ok(tables)
 }
 
-fn read_users(config: &mut Config, entry: Entry) -> Result<(), Fault> {
-    let mut names = HashSet::new();
-    config.users = entry.list(|table| {
-        let mut user = User::default();
-        table.fill(&mut user, USER)?;
-        if user.name.is_empty() || user.password_hash.is_empty() {
-            return Err(table.fault("needs both a name and a password_hash"));
-        }
-        if !names.insert(user.name.clone()) {
-            return Err(table.fault(&format!("{:?} is defined twice", user.name)));
-        }
-        Ok(user)
-    })?;
-    Ok(())
-}
-
-fn parse_boolean(text: &str) -> Result<bool, String> {
+pub(super) fn parse_boolean(text: &str) -> Result<bool, String> {
     parse_choice(text, BOOLEANS)
 }
 
-fn parse_name(text: &str) -> Result<String, String> {
+pub(super) fn parse_name(text: &str) -> Result<String, String> {
     match text.trim() {
         "" => Err("must not be empty".to_owned()),
         name => Ok(name.to_owned()),
     }
-}
-
-fn parse_grant(text: &str) -> Result<String, String> {
-    let schemes = [AddressKind::Topic, AddressKind::Queue].map(AddressKind::scheme);
-    let pattern = schemes.iter().find_map(|scheme| text.strip_prefix(scheme));
-    check_pattern(pattern.unwrap_or(text))?;
-    Ok(text.to_owned())
 }
 
 fn parse_memory_size(text: &str) -> Result<usize, String> {
@@ -285,4 +278,12 @@ fn above_zero<Amount: Default + PartialEq>(amount: Amount) -> Result<Amount, Str
         return Err("must be above zero".to_owned());
     }
     Ok(amount)
+}
+
+/// Whether the file can be read, and is no TOML.
+fn is_foreign(path: &Path) -> bool {
+    fs::read(path).is_ok_and(|bytes| {
+        Config::parse(&String::from_utf8_lossy(&bytes))
+            .is_err_and(|error| error.message.starts_with("not valid TOML"))
+    })
 }

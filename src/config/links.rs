@@ -153,7 +153,8 @@ impl Config {
 const NAME: Field<LinkSettings> = field!(name, parse: parse_link_name);
 const ADDRESS: Field<LinkSettings> = field!(address, list: str::parse);
 const USER: Field<LinkSettings> = field!(user, parse: any_text);
-const PASSWORD: Field<LinkSettings> = field!(password, parse: any_text);
+const PASSWORD: Field<LinkSettings> =
+    field!(password, read: |entry| Entry::secret(entry).map(Some));
 const CA: Field<LinkSettings> = field!(ca, read: |entry| Entry::path(entry).map(Some));
 
 const PEER: &[Field<LinkSettings>] = &[NAME, ADDRESS, USER, PASSWORD, CA];
@@ -165,15 +166,15 @@ const BRIDGE: &[Field<LinkSettings>] = &[
     PASSWORD,
     CA,
     field!(client_id, parse: any_text),
-    field!(send, list: parse_route),
-    field!(receive, list: parse_route),
+    field!(send, list: parse_pattern),
+    field!(receive, list: parse_pattern),
 ];
 
 const BACKBONE: &[Field<LinkSettings>] = &[
     ADDRESS,
     USER,
     PASSWORD,
-    field!(token, parse: any_text),
+    field!(token, read: |entry| Entry::secret(entry).map(Some)),
     CA,
     ("stream", NAME.1),
     field!(replicas, parse: parse_replicas),
@@ -236,14 +237,14 @@ fn check(link: &LinkSettings) -> Result<(), String> {
     } else if link.kind == LinkKind::Backbone && link.name.contains('.') {
         "the name of a stream cannot hold a `.`"
     } else if link.kind == LinkKind::Bridge {
-        return check_routes(&link.send, &link.receive);
+        return check_directions(&link.send, &link.receive);
     } else {
         return Ok(());
     };
     Err(cause.to_owned())
 }
 
-fn check_routes(send: &[Address], receive: &[Address]) -> Result<(), String> {
+fn check_directions(send: &[Address], receive: &[Address]) -> Result<(), String> {
     if !(1..=MAX_PATTERNS).contains(&send.len().max(receive.len())) {
         return Err(format!(
             "needs patterns to send or to receive, at most {MAX_PATTERNS} of each"
@@ -286,7 +287,7 @@ fn parse_link_name(text: &str) -> Result<String, String> {
     ))
 }
 
-fn parse_route(text: &str) -> Result<Address, String> {
+pub(super) fn parse_pattern(text: &str) -> Result<Address, String> {
     let with_kind = |kind: AddressKind| {
         let name = text.strip_prefix(kind.scheme())?.to_owned();
         Some(Address { kind, name })

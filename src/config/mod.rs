@@ -7,9 +7,11 @@ mod file;
 mod links;
 mod listener;
 mod policy;
+mod routes;
 #[cfg(test)]
 mod tests;
 mod units;
+mod users;
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -26,7 +28,9 @@ pub use policy::{
     DestinationPolicy, Distribution, OnExpiry, Overflow, canonical_key, canonical_property,
     check_property_applies,
 };
+pub use routes::{Route, SOURCE_NAME};
 pub use units::{format_duration, format_size, parse_duration, parse_size};
+pub use users::{User, canonical_subject};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -38,7 +42,11 @@ pub struct Config {
     pub http: Listener,
     /// Further names by which the HTTP listener may be called.
     pub http_hosts: Vec<String>,
+    /// The origins whose pages may open a WebSocket to a client port.
+    pub websocket_origins: Vec<String>,
     pub tls: Option<TlsFiles>,
+    /// The store is shared with another broker, and whichever has its lock serves.
+    pub standby: bool,
     pub sync: SyncPolicy,
     pub busy_poll: BusyPoll,
     pub allow_anonymous: bool,
@@ -46,6 +54,7 @@ pub struct Config {
     pub store: StoreLimits,
     pub users: Vec<User>,
     pub destinations: DestinationRules,
+    pub routes: Vec<Route>,
     pub clients: ClientRules,
     pub peers: Vec<LinkSettings>,
     pub bridges: Vec<LinkSettings>,
@@ -64,6 +73,9 @@ impl Default for Config {
             listen: vec![loopback(61616), loopback(61613)],
             http: loopback(8161),
             http_hosts: Vec::new(),
+            websocket_origins: Vec::new(),
+            standby: false,
+            routes: Vec::new(),
             tls: None,
             sync: SyncPolicy::default(),
             busy_poll: BusyPoll::default(),
@@ -98,6 +110,20 @@ impl Config {
                 ));
             }
         }
+        if self.standby && (self.data.is_none() || self.sync != SyncPolicy::Always) {
+            return Err("a standby needs a data directory, and sync = \"always\"".into());
+        }
+        let trusts_clients = self.tls.as_ref().is_some_and(|tls| tls.client_ca.is_some());
+        if let Some(user) = self
+            .users
+            .iter()
+            .find(|user| user.certificate_subject.is_some() && !trusts_clients)
+        {
+            return Err(format!(
+                "user {:?} has a certificate_subject, so [tls] needs a client_ca",
+                user.name
+            ));
+        }
         self.check_membership()
     }
 }
@@ -107,6 +133,8 @@ impl Config {
 pub struct TlsFiles {
     pub certificate: PathBuf,
     pub key: PathBuf,
+    /// The authorities whose client certificates are accepted.
+    pub client_ca: Option<PathBuf>,
 }
 
 /// When the log is flushed.
@@ -222,15 +250,4 @@ impl Default for StoreLimits {
             keep_set_aside: Duration::from_hours(7 * 24),
         }
     }
-}
-
-/// Each right is a list of destination patterns. One without a scheme covers topics and queues.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct User {
-    pub name: String,
-    pub password_hash: String,
-    pub publish: Vec<String>,
-    pub subscribe: Vec<String>,
-    pub admin: Vec<String>,
-    pub monitor: Vec<String>,
 }

@@ -2,23 +2,38 @@
 
 use std::time::Duration;
 
+use super::destinations::check_pattern;
 use super::units::{
     BOOLEANS, Choices, format_choice, format_duration, format_size, parse_choice, parse_count,
     parse_duration, parse_limit, parse_size, same_word,
 };
 use crate::message::AddressKind;
+use crate::message::address::is_pattern;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct DestinationPolicy {
     /// On a topic, per subscription.
     pub max_messages: Option<u64>,
     /// On a topic, per subscription.
     pub max_bytes: Option<u64>,
     pub overflow: Overflow,
+    /// How long a sender waits with `Overflow::Block`. Without it, there is no limit.
+    pub block_timeout: Option<Duration>,
     pub time_to_live: Option<Duration>,
     pub on_expiry: OnExpiry,
     pub priorities: bool,
+    /// One consumer at a time gets all of a queue's messages.
+    pub exclusive: bool,
     pub max_deliveries: Option<u32>,
+    pub redelivery_delay: Option<Duration>,
+    /// Each further delay is this many times the one before.
+    pub redelivery_backoff: Option<f64>,
+    pub max_redelivery_delay: Option<Duration>,
+    /// It may hold `{destination}`, `{client_id}` and `{subscription}`.
+    pub dead_letter_queue: Option<String>,
+    /// The broker sets this on a queue when it first puts a dead letter there.
+    pub holds_dead_letters: bool,
+    pub remove_unused_after: Option<Duration>,
     pub retain_for: Option<Duration>,
     pub retain_bytes: Option<u64>,
     pub remove_offline_after: Option<Duration>,
@@ -31,6 +46,14 @@ pub enum Overflow {
     #[default]
     RejectIncoming,
     DiscardOldest,
+    /// The sender waits for room. Whoever cannot wait is refused.
+    Block,
+}
+
+impl Overflow {
+    pub fn discards(self) -> bool {
+        self == Self::DiscardOldest
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -50,6 +73,7 @@ pub enum Distribution {
 const OVERFLOWS: &Choices<Overflow> = &[
     ("reject_incoming", Overflow::RejectIncoming),
     ("discard_oldest", Overflow::DiscardOldest),
+    ("block", Overflow::Block),
 ];
 
 const EXPIRY_ACTIONS: &Choices<OnExpiry> = &[
@@ -65,6 +89,10 @@ const DISTRIBUTIONS: &Choices<Option<Distribution>> = &[
 ];
 
 pub(super) fn parse_overflow(text: &str) -> Result<Overflow, String> {
+    // EMS's default refuses what is sent to a queue. On a topic it drops it, which is never done here.
+    if same_word(text, "default") {
+        return Ok(Overflow::RejectIncoming);
+    }
     if same_word(text, "discardOld") {
         return Ok(Overflow::DiscardOldest);
     }
@@ -75,6 +103,7 @@ const EMS_KEYS: &Choices<&str> = &[
     ("maxmsgs", "max_messages"),
     ("overflowPolicy", "overflow"),
     ("expiration", "time_to_live"),
+    ("maxRedelivery", "max_deliveries"),
 ];
 
 const TOPIC_KEYS: [&str; 4] = [
@@ -83,6 +112,8 @@ const TOPIC_KEYS: [&str; 4] = [
     "remove_offline_after",
     "distributed",
 ];
+
+const QUEUE_KEYS: [&str; 2] = ["exclusive", "holds_dead_letters"];
 
 /// One field of [`DestinationPolicy`] as text.
 struct Property {
@@ -107,12 +138,12 @@ macro_rules! property {
         Property {
             key: stringify!($field),
             set: |policy, text| $parse(text).map(|value| policy.$field = value),
-            get: |policy| $format(policy.$field),
+            get: |policy| $format(Clone::clone(&policy.$field)),
         }
     };
 }
 
-static PROPERTIES: [Property; 11] = [
+static PROPERTIES: [Property; 19] = [
     property!(max_messages, limit: parse_count, |count: u64| count.to_string()),
     property!(max_bytes, limit: parse_size, format_size),
     property!(overflow, parse_overflow, |value| format_choice(
@@ -122,11 +153,38 @@ static PROPERTIES: [Property; 11] = [
     property!(on_expiry, one_of: EXPIRY_ACTIONS),
     property!(priorities, one_of: BOOLEANS),
     property!(max_deliveries, limit: parse_count, |count: u32| count.to_string()),
+    property!(exclusive, one_of: BOOLEANS),
+    property!(block_timeout, limit: parse_duration, format_duration),
+    property!(redelivery_delay, limit: parse_duration, format_duration),
+    property!(redelivery_backoff, limit: parse_factor, |factor: f64| factor.to_string()),
+    property!(max_redelivery_delay, limit: parse_duration, format_duration),
+    property!(dead_letter_queue, limit: parse_queue_name, String::from),
+    property!(holds_dead_letters, one_of: BOOLEANS),
+    property!(remove_unused_after, limit: parse_duration, format_duration),
     property!(retain_for, limit: parse_duration, format_duration),
     property!(retain_bytes, limit: parse_size, format_size),
     property!(remove_offline_after, limit: parse_duration, format_duration),
     property!(distributed, one_of: DISTRIBUTIONS),
 ];
+
+fn parse_factor(text: &str) -> Result<f64, String> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|factor| (1.0..=100.0).contains(factor))
+        .ok_or_else(|| format!("{text:?} is not a number from 1 to 100"))
+}
+
+fn parse_queue_name(text: &str) -> Result<String, String> {
+    let name = text.trim().trim_start_matches(AddressKind::Queue.scheme());
+    check_pattern(name)?;
+    if is_pattern(name) {
+        return Err(format!(
+            "{name:?} has to be one queue's name, without wildcards"
+        ));
+    }
+    Ok(name.to_owned())
+}
 
 fn find_property(key: &str) -> Result<&'static Property, String> {
     let wanted = EMS_KEYS.iter().find(|(ems, _)| same_word(key, ems));
@@ -154,11 +212,14 @@ pub fn canonical_property(key: &str, value: &str) -> Result<(String, String), St
     Ok((property.key.to_owned(), (property.get)(&policy)))
 }
 
-/// Refuses, for a queue, a property that only topics have.
+/// Refuses a property that only the other kind of destination has.
 pub fn check_property_applies(key: &str, kind: AddressKind) -> Result<(), String> {
     let key = canonical_key(key)?;
     if TOPIC_KEYS.contains(&key) && !kind.is_topic() {
         return Err(format!("{key} is a property of topics, not of queues"));
+    }
+    if QUEUE_KEYS.contains(&key) && kind.is_topic() {
+        return Err(format!("{key} is a property of queues, not of topics"));
     }
     Ok(())
 }
@@ -166,6 +227,23 @@ pub fn check_property_applies(key: &str, kind: AddressKind) -> Result<(), String
 impl DestinationPolicy {
     pub fn retains(&self) -> bool {
         self.retain_for.is_some() || self.retain_bytes.is_some()
+    }
+
+    /// How long a message waits that has been delivered this many times. It is a day at most, unless
+    /// a setting says more.
+    pub fn delay_after(&self, deliveries: u32) -> Duration {
+        let first = self.redelivery_delay.unwrap_or_default();
+        let longest = self
+            .max_redelivery_delay
+            .unwrap_or(Duration::from_hours(24))
+            .max(first);
+        let factor = self
+            .redelivery_backoff
+            .unwrap_or(1.0)
+            .powf(deliveries.saturating_sub(1).into());
+        Duration::try_from_secs_f64(first.as_secs_f64() * factor)
+            .unwrap_or(longest)
+            .min(longest)
     }
 
     /// The canonical key and value of each property that is not at its default.

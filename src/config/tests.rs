@@ -228,6 +228,7 @@ fn a_policy_lists_the_properties_that_make_it() {
         retain_bytes: Some(6 << 20),
         remove_offline_after: Some(Duration::from_secs(7 * 86_400)),
         distributed: Some(Distribution::Partitioned),
+        ..DestinationPolicy::default()
     };
     let rebuilt = Config::default().destination_policy(Address::topic("a"), &policy.properties());
     assert_eq!(rebuilt, policy);

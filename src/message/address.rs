@@ -72,7 +72,17 @@ impl Address {
     }
 }
 
-impl Address<&str> {
+impl<'a> Address<&'a str> {
+    /// Reads what an address displays as.
+    pub fn with_scheme(text: &'a str) -> Option<Self> {
+        AddressKind::ALL.into_iter().find_map(|kind| {
+            Some(Self {
+                kind,
+                name: text.strip_prefix(kind.scheme())?,
+            })
+        })
+    }
+
     pub fn owned(self) -> Address {
         Address {
             kind: self.kind,
@@ -98,11 +108,7 @@ impl Address<&str> {
             let (part, behind) = names.split_at(names.find([',', '?']).unwrap_or(names.len()));
             rest = behind.strip_prefix(',');
             let name = part.trim();
-            let with_scheme = AddressKind::ALL.into_iter().find_map(|kind| {
-                let name = name.strip_prefix(kind.scheme())?;
-                Some(Self { kind, name })
-            });
-            Some(with_scheme.unwrap_or(Self { name, ..self }))
+            Some(Self::with_scheme(name).unwrap_or(Self { name, ..self }))
         })
     }
 
@@ -132,14 +138,22 @@ pub fn matching<Name: Borrow<str> + Ord, Value: Copy>(
     if !is_pattern(pattern) {
         return by_name.get(pattern).copied().into_iter().collect();
     }
-    let start = pattern.split(['*', '>']).next().unwrap_or_default();
-    let start = start.trim_end_matches('.');
+    let start = literal_prefix(pattern);
     by_name
         .range::<str, _>((Bound::Included(start), Bound::Unbounded))
         .map(|(name, value)| (name.borrow(), *value))
         .take_while(|(name, _)| name.starts_with(start))
         .filter_map(|(name, value)| matches(pattern, name).then_some(value))
         .collect()
+}
+
+/// Every name that the pattern matches starts with this.
+pub fn literal_prefix(pattern: &str) -> &str {
+    pattern
+        .split(['*', '>'])
+        .next()
+        .unwrap_or_default()
+        .trim_end_matches('.')
 }
 
 /// Words are split on `.`; `*` stands for one word, and `>` for all the rest, or none.

@@ -7,8 +7,8 @@ use std::io::Read;
 use flate2::bufread::ZlibDecoder;
 
 use super::encoding::Malformed;
+pub use super::exact_json::map_from_json;
 use super::java::{Input, text, values};
-pub use super::json::map_from_json;
 use super::{Body, BodyKind, Properties, Value, Values};
 
 /// How many maps and lists a value may lie inside, the body or the properties included.

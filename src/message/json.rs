@@ -1,4 +1,4 @@
-//! Typed values as plain JSON and as text, and JSON as typed values.
+//! Typed values as plain JSON and as text.
 //!
 //! A map is an object, and a list or a stream an array. Bytes are a Base64 string, a char is a
 //! string of one character, and a number that is not finite is `"NaN"`, `"Infinity"` or
@@ -11,8 +11,8 @@ use base64::engine::general_purpose::STANDARD;
 use serde::ser::{Error, Serialize, Serializer};
 use serde_json::Value as Json;
 
+use super::Value;
 use super::body::{MAX_NESTING, Unreadable};
-use super::{Properties, Value, Values};
 
 impl Value<'_> {
     /// Null if it is nested deeper than [`MAX_NESTING`].
@@ -92,55 +92,13 @@ impl Serialize for Nested<'_> {
     }
 }
 
-/// A JSON object as encoded [`Properties`], which is also a map body. A whole number becomes an
-/// int, or a long if it has to, and any other number a double.
-pub fn map_from_json(object: &serde_json::Map<String, Json>) -> Result<Vec<u8>, Unreadable> {
-    encode_object(object, MAX_NESTING)
-}
-
-fn encode_object(
-    object: &serde_json::Map<String, Json>,
-    levels: usize,
-) -> Result<Vec<u8>, Unreadable> {
-    let mut out = Vec::new();
-    for (name, json) in object {
-        from_json(json, &mut Vec::new(), levels)?.encode_named(name, &mut out);
-    }
-    Ok(out)
-}
-
-fn from_json<'a>(
-    json: &'a Json,
-    nested: &'a mut Vec<u8>,
-    levels: usize,
-) -> Result<Value<'a>, Unreadable> {
-    let inner_levels = levels.checked_sub(1).ok_or(Unreadable::TooDeep)?;
-    Ok(match json {
-        Json::Null => Value::Null,
-        Json::Bool(value) => Value::Bool(*value),
-        Json::Number(number) => match number.as_i64() {
-            Some(whole) => i32::try_from(whole).map_or(Value::Long(whole), Value::Int),
-            None => number.as_f64().map_or(Value::Null, Value::Double),
-        },
-        Json::String(text) => Value::Text(text),
-        Json::Array(items) => {
-            for item in items {
-                from_json(item, &mut Vec::new(), inner_levels)?.encode(nested);
-            }
-            Value::List(Values(nested))
-        }
-        Json::Object(object) => {
-            *nested = encode_object(object, inner_levels)?;
-            Value::Map(Properties(nested))
-        }
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::message::exact_json::map_from_json;
+    use crate::message::{Properties, Values};
 
     #[test]
     fn each_type_has_a_text_and_a_json_form() {
@@ -194,6 +152,6 @@ mod tests {
             Value::Map(Properties(&deepest)).to_json(),
             nest(MAX_NESTING)
         );
-        assert_eq!(encode(MAX_NESTING + 1), Err(Unreadable::TooDeep));
+        assert!(encode(MAX_NESTING + 1).unwrap_err().contains("nested"));
     }
 }

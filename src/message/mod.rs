@@ -4,6 +4,7 @@ pub mod address;
 pub mod body;
 pub mod encoding;
 pub mod envelope;
+pub mod exact_json;
 pub mod java;
 mod json;
 mod pattern_index;
@@ -119,6 +120,23 @@ pub enum BodyKind {
     Object = 5,
     /// Encoded [`Properties`] that say where the content is kept.
     Blob = 6,
+}
+
+impl BodyKind {
+    /// Indexed by stored code.
+    pub const ALL: [Self; 7] = [
+        Self::Empty,
+        Self::Text,
+        Self::Bytes,
+        Self::Map,
+        Self::Stream,
+        Self::Object,
+        Self::Blob,
+    ];
+
+    pub fn word(self) -> &'static str {
+        ["empty", "text", "bytes", "map", "stream", "object", "blob"][self as usize]
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

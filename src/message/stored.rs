@@ -15,16 +15,6 @@ const KNOWN_FLAGS: u64 = 2 * HAS_EXTENSION - 1;
 /// More than the flags, numbers and length prefixes can take together.
 const FIXED_FIELDS_BOUND: usize = 160;
 
-const BODY_KINDS: [BodyKind; 7] = [
-    BodyKind::Empty,
-    BodyKind::Text,
-    BodyKind::Bytes,
-    BodyKind::Map,
-    BodyKind::Stream,
-    BodyKind::Object,
-    BodyKind::Blob,
-];
-
 impl<'a> Message<'a> {
     fn texts(&self) -> [Option<&'a str>; 6] {
         [
@@ -98,7 +88,7 @@ impl<'a> Message<'a> {
             return Err(Malformed("flags: one is unknown"));
         }
         let [kind, priority] = reader.array()?;
-        let kind = *BODY_KINDS
+        let kind = *BodyKind::ALL
             .get(usize::from(kind))
             .ok_or(Malformed("body kind"))?;
         let connection = reader.text()?;

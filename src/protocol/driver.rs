@@ -18,7 +18,7 @@ pub enum Flow {
     Open,
     /// In the next turn, since it has had its share of this one.
     NextTurn,
-    /// After [`Event::Finished`].
+    /// After [`Event::Finished`] or [`Event::Resolved`].
     Waiting,
     /// Once the store is no longer congested.
     Throttled,
@@ -44,6 +44,11 @@ impl<S: Session> Driver<S> {
 }
 
 impl<S: Session + ?Sized> Driver<S> {
+    /// The client has shown a verified certificate with this subject.
+    pub fn certify(&mut self, subject: Option<String>) {
+        self.state.certify(subject);
+    }
+
     /// Handles the whole frames at the start of `input`, and returns how many bytes they took.
     pub fn receive(
         &mut self,
@@ -71,7 +76,9 @@ impl<S: Session + ?Sized> Driver<S> {
                 || context.output.bytes.len() - written_before >= ANSWER_BYTES_PER_TURN;
             match () {
                 () if context.output.closing => break Flow::Open,
-                () if context.client.is_waiting() => break Flow::Waiting,
+                () if context.client.is_waiting() || context.client.is_backed_up() => {
+                    break Flow::Waiting;
+                }
                 () if context.client.is_throttled() => break Flow::Throttled,
                 () if has_had_its_turn => break Flow::NextTurn,
                 () => {}
@@ -90,6 +97,8 @@ impl<S: Session + ?Sized> Driver<S> {
             return;
         }
         let (start, is_last) = (output.bytes.len(), matches!(event, Event::Evicted(_)));
+        // A session may hold what comes of the event back, and write it in a later call.
+        self.state.await_revision(fence);
         self.session.on_event(event, output);
         output.fence(start, fence);
         output.closing |= is_last;

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use super::{Driver, Flow, Output, Session};
 use crate::broker::{Broker, ConnectionId, Event, EventSink, Network};
 use crate::store::Revision;
-use crate::time::Now;
+use crate::time::{Moment, Now};
 
 #[derive(Default)]
 pub struct Loopback {
@@ -86,7 +86,11 @@ impl Loopback {
     /// Whether some connection has work left that needs no more input.
     pub fn is_busy(&self) -> bool {
         self.sockets.values().any(|it| {
-            !it.has_ended && (it.flow != Flow::Open || it.output.closing) || it.output.is_fenced()
+            !it.has_ended
+                && (it.flow != Flow::Open
+                    || it.output.closing
+                    || it.driver.session.deadline() == Moment::ORIGIN)
+                || it.output.is_fenced()
         })
     }
 }
@@ -95,7 +99,7 @@ impl EventSink for Loopback {
     fn has_room(&mut self, connection: ConnectionId) -> bool {
         self.sockets
             .get(&connection)
-            .is_some_and(|socket| !socket.output.closing)
+            .is_some_and(|socket| !socket.output.closing && socket.driver.session.has_room())
     }
 
     fn send(&mut self, connection: ConnectionId, event: Event<'_>, fence: Revision) {

@@ -2,13 +2,16 @@
 //!
 //! A protocol is a [`Session`], which only translates. The [`Driver`] does all the rest.
 
+pub mod amqp;
 mod driver;
 pub mod http;
 mod loopback;
+pub mod mqtt;
 pub mod nats;
 pub mod openwire;
 mod output;
 pub mod stomp;
+pub mod websocket;
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -56,6 +59,17 @@ pub trait Session: Send {
 
     /// This is called while the broker dispatches, so it cannot call the broker back.
     fn on_event(&mut self, event: Event<'_>, output: &mut Output);
+
+    /// Whether it takes another delivery. After a no, it calls
+    /// [`Client::resume_output`] when it has room again.
+    fn has_room(&self) -> bool {
+        true
+    }
+
+    /// How much input it has taken and still holds, which counts against `limits.max_buffered_bytes`.
+    fn held_input(&self) -> usize {
+        0
+    }
 
     /// When [`Self::on_timeout`] is due.
     fn deadline(&self) -> Moment {

@@ -66,6 +66,10 @@ pub struct Controls {
     pub deadline: Option<Instant>,
     /// `receive` is called at this time, with or without input.
     pub wake_at: Option<Instant>,
+    /// The input that the owner has taken and still holds. It counts as the connection's own does.
+    pub held_input: usize,
+    /// The reactor puts here the subject of the peer's verified certificate, before its first input.
+    pub certificate_subject: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -89,6 +89,14 @@ impl<T> Reactor<T> {
         Ok(bound)
     }
 
+    /// The listeners that speak TLS use this from their next connection on.
+    pub fn replace_tls(&mut self, config: &Arc<ServerConfig>) {
+        self.listeners
+            .iter_mut()
+            .filter_map(|listener| listener.tls.as_mut())
+            .for_each(|tls| *tls = config.clone());
+    }
+
     /// Starts an outgoing connection. Its output waits until it is established; if it cannot be,
     /// it ends like any other.
     pub fn connect(

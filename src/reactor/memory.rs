@@ -115,7 +115,7 @@ impl Memory {
     /// Charges a connection for its buffers as they are now, and takes back an empty one.
     pub fn account<T>(&mut self, connection: &mut Connection<T>, now: Instant) {
         let inbound = &mut connection.inbound;
-        let retained = inbound.retained.len();
+        let retained = inbound.retained.len() + connection.controls.held_input;
         if retained < inbound.holding.bytes && self.favoured == Some(connection.id) {
             self.favoured = None;
         }
@@ -134,6 +134,7 @@ impl Memory {
 
     pub fn release<T>(&mut self, mut connection: Connection<T>, now: Instant) {
         connection.inbound.retained.clear();
+        connection.controls.held_input = 0;
         connection.discard_output();
         self.account(&mut connection, now);
     }
@@ -142,7 +143,7 @@ impl Memory {
     pub fn allow_read<T>(&mut self, connection: &mut Connection<T>) -> Option<usize> {
         if !self.input.is_exhausted() {
             Some(READ_BUDGET)
-        } else if connection.inbound.retained.len() <= SMALL_INPUT {
+        } else if connection.inbound.holding.bytes <= SMALL_INPUT {
             Some(SMALL_INPUT)
         } else if *self.favoured.get_or_insert(connection.id) == connection.id {
             Some(READ_BUDGET)
@@ -166,6 +167,10 @@ impl Memory {
 }
 
 impl<T> Reactor<T> {
+    pub fn set_max_buffered_bytes(&mut self, bytes: usize) {
+        (self.memory.input.limit, self.memory.output.limit) = (bytes / 2, bytes / 2);
+    }
+
     pub(super) fn relieve_memory(&mut self, handler: &mut impl Handler<T>) {
         if self.memory.due.is_some_and(|due| due <= self.now) {
             self.drop_stalled(|memory| &memory.input, Connection::stalled_input, handler);

@@ -161,6 +161,14 @@ impl<T> Reactor<T> {
         }
     }
 
+    /// What the owner keeps for the connection, until it has ended.
+    pub fn state(&mut self, id: SocketId) -> Option<&mut T> {
+        match &mut find(&mut self.connections, id)?.phase {
+            SocketPhase::Open(state) => Some(state),
+            _ => None,
+        }
+    }
+
     /// Changes a connection between reads. Does nothing once it ended.
     pub fn update(&mut self, id: SocketId, change: impl FnOnce(&mut T, &mut Controls)) {
         if let Some(connection) = find(&mut self.connections, id) {
@@ -224,6 +232,7 @@ impl<T> Reactor<T> {
             handler.end(id, state, ending, &mut connection.controls.output);
             connection.controls.keep_alive = Default::default();
             connection.controls.wake_at = None;
+            connection.controls.held_input = 0;
             connection.controls.deadline = Some(self.now + LINGER);
             connection.inbound.retained = Vec::new();
         }

@@ -68,8 +68,13 @@ impl<T> Reactor<T> {
                 connection.inbound.holding.restart(self.now);
                 connection.offer_retained(handler, &mut self.memory);
             } else if let Some(allowance) = self.memory.allow_read(connection) {
-                cost += usize::from(connection.transport.is_handshaking()) * HANDSHAKE_COST;
+                let was_handshaking = connection.transport.is_handshaking();
                 let received = connection.read(allowance, &mut self.buffers);
+                if was_handshaking {
+                    cost += HANDSHAKE_COST;
+                    connection.controls.certificate_subject =
+                        connection.transport.certificate_subject();
+                }
                 connection.inbound.holding.advance(received, self.now);
                 connection.offer(received, &mut self.buffers, handler, &mut self.memory);
                 cost += received;

@@ -425,7 +425,12 @@ fn an_outgoing_connection_carries_a_large_frame_both_ways_under_tls() {
     std::fs::write(&key, issued.signing_key.serialize_pem()).unwrap();
 
     let mut rig = Rig::new();
-    let config = tls::server_config(&certificate, &key).unwrap();
+    let files = crate::config::TlsFiles {
+        certificate: certificate.clone(),
+        key,
+        client_ca: None,
+    };
+    let config = tls::server_config(&files).unwrap();
     let address = (rig.reactor.listen(([127, 0, 0, 1], 0).into(), Some(config))).unwrap();
     let trust = tls::client_config(Some(&certificate)).unwrap();
     let session = rustls::ClientConnection::new(trust, "localhost".try_into().unwrap()).unwrap();

@@ -5,19 +5,38 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::config::{TlsFiles, canonical_subject};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use x509_cert::der::Decode;
 
-/// `certificate` holds the server's certificate followed by any intermediates.
-pub fn server_config(certificate: &Path, key: &Path) -> io::Result<Arc<ServerConfig>> {
+/// The certificate's file may go on with intermediates. A client need not show a certificate, but one
+/// that does has to be trusted.
+pub fn server_config(
+    TlsFiles {
+        certificate,
+        key,
+        client_ca,
+    }: &TlsFiles,
+) -> io::Result<Arc<ServerConfig>> {
+    let verifier = match client_ca {
+        Some(path) => {
+            WebPkiClientVerifier::builder_with_provider(read_roots(path)?.into(), provider())
+                .allow_unauthenticated()
+                .build()
+                .map_err(|cause| unusable(path, cause))?
+        }
+        None => WebPkiClientVerifier::no_client_auth(),
+    };
     let chain = read_all(certificate, "certificate")?;
     let secret = read_all::<PrivateKeyDer>(key, "unencrypted private key")?.swap_remove(0);
     let config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
         .map_err(io::Error::other)?
-        .with_no_client_auth()
+        .with_client_cert_verifier(verifier)
         .with_single_cert(chain, secret)
         .map_err(|cause| unusable(key, format_args!("not a key for {certificate:?}: {cause}")))?;
     Ok(Arc::new(config))
@@ -27,10 +46,7 @@ pub fn server_config(certificate: &Path, key: &Path) -> io::Result<Arc<ServerCon
 pub fn client_config(authority: Option<&Path>) -> io::Result<Arc<ClientConfig>> {
     let mut roots = RootCertStore::empty();
     match authority {
-        Some(path) => read_all::<CertificateDer>(path, "certificate")?
-            .into_iter()
-            .try_for_each(|certificate| roots.add(certificate))
-            .map_err(|cause| unusable(path, cause))?,
+        Some(path) => roots = read_roots(path)?,
         None => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
     }
     let config = ClientConfig::builder_with_provider(provider())
@@ -39,6 +55,22 @@ pub fn client_config(authority: Option<&Path>) -> io::Result<Arc<ClientConfig>> 
         .with_root_certificates(roots)
         .with_no_client_auth();
     Ok(Arc::new(config))
+}
+
+/// The certificate's subject, in the spelling of a user's `certificate_subject`.
+pub(super) fn subject_of(certificate: &CertificateDer<'_>) -> Option<String> {
+    let parsed = x509_cert::Certificate::from_der(certificate).ok()?;
+    canonical_subject(&parsed.tbs_certificate().subject().to_string()).ok()
+}
+
+fn read_roots(path: &Path) -> io::Result<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    for certificate in read_all::<CertificateDer>(path, "certificate")? {
+        roots
+            .add(certificate)
+            .map_err(|cause| unusable(path, cause))?;
+    }
+    Ok(roots)
 }
 
 /// The file's sections of one kind. There is at least one.

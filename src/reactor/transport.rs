@@ -69,6 +69,17 @@ impl Transport {
         self.tls.as_ref().is_some_and(|tls| tls.is_handshaking())
     }
 
+    /// The subject of the certificate that the peer has proved to be its own.
+    pub fn certificate_subject(&self) -> Option<String> {
+        super::tls::subject_of(
+            self.tls
+                .as_ref()
+                .filter(|tls| !tls.is_handshaking())?
+                .peer_certificates()?
+                .first()?,
+        )
+    }
+
     /// Whether TLS has records waiting for the socket.
     pub fn has_backlog(&self) -> bool {
         self.tls.as_ref().is_some_and(|tls| tls.wants_write())

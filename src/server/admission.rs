@@ -17,6 +17,9 @@ const LOWEST_DESCRIPTOR_LIMIT: usize = 256;
 const MAX_OPERATORS: usize = 256;
 const MAX_REJECTED: usize = 64;
 
+/// It is bound first, because a standby has no other.
+const HTTP_LISTENER: usize = 0;
+
 /// What a connection counts against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum ConnectionClass {
@@ -29,7 +32,6 @@ pub(super) enum ConnectionClass {
 }
 
 pub(super) struct Admission {
-    http_listener: usize,
     max_clients: usize,
     /// Indexed by [`ConnectionClass`].
     taken: [usize; 3],
@@ -53,7 +55,6 @@ impl Admission {
             log::info!("a limit of {limit} open files allows up to {possible} connections");
         }
         Ok(Self {
-            http_listener: config.listen.len(),
             max_clients: wanted,
             taken: [0; 3],
             idle_operators: BTreeSet::new(),
@@ -61,8 +62,12 @@ impl Admission {
         })
     }
 
+    pub fn set_max_clients(&mut self, most: usize) {
+        self.max_clients = most;
+    }
+
     pub fn admit(&mut self, arrival: &Arrival) -> Option<ConnectionClass> {
-        let choices: &[ConnectionClass] = if arrival.listener == self.http_listener {
+        let choices: &[ConnectionClass] = if arrival.listener == HTTP_LISTENER {
             &[ConnectionClass::Operator]
         } else {
             &[ConnectionClass::Client, ConnectionClass::Rejected]

@@ -9,9 +9,12 @@ use crate::admin::Caller;
 use crate::bridge::LinkSession;
 use crate::broker::ConnectionId;
 use crate::config::Config;
+use crate::protocol::amqp::AmqpSession;
 use crate::protocol::http::{HttpSession, HttpStep};
+use crate::protocol::mqtt::MqttSession;
 use crate::protocol::openwire::OpenWireSession;
 use crate::protocol::stomp::StompSession;
+use crate::protocol::websocket::WebSocketSession;
 use crate::protocol::{Driver, Flow, Session};
 use crate::reactor::{Controls, Intake};
 use crate::time::SystemClock;
@@ -38,35 +41,40 @@ impl ConnectionState {
         &mut self,
         connection: ConnectionId,
         greeting: Greeting,
+        certificate_subject: Option<String>,
         config: &Config,
     ) -> Result<(), String> {
         let peer = self.peer;
-        let is_operator = self.class == ConnectionClass::Operator;
-        let expected = if is_operator {
-            "HTTP"
-        } else {
-            "OpenWire and STOMP"
-        };
-        let misplaced = |found| Err(format!("{found} arrived on a port that speaks {expected}"));
-        self.protocol = Some(match greeting {
-            Greeting::Tls => return Err("TLS arrived on a port that speaks no TLS".into()),
-            Greeting::Http | Greeting::Other if is_operator => {
-                Protocol::Http(Box::new(HttpSession::new(Caller { connection, peer })))
+        if greeting == Greeting::Tls {
+            return Err("TLS arrived on a port that speaks no TLS".into());
+        }
+        if self.class == ConnectionClass::Operator {
+            if !matches!(greeting, Greeting::Http | Greeting::Other) {
+                return Err(format!(
+                    "{} arrived on a port that speaks HTTP",
+                    greeting.name()
+                ));
             }
-            Greeting::OpenWire if is_operator => return misplaced("OpenWire"),
-            Greeting::Unsupported(name) => return misplaced(name),
-            Greeting::Http => return misplaced("HTTP"),
-            Greeting::OpenWire => Protocol::Messaging(Box::new(Driver::new(
+            self.protocol = Some(Protocol::Http(Box::new(HttpSession::new(Caller {
                 connection,
                 peer,
-                OpenWireSession::new(config),
-            ))),
-            Greeting::Other => Protocol::Messaging(Box::new(Driver::new(
-                connection,
-                peer,
-                StompSession::new(config),
-            ))),
-        });
+                certificate_subject,
+            }))));
+            return Ok(());
+        }
+        let mut driver: Box<Driver<dyn Session>> = match greeting {
+            Greeting::OpenWire => {
+                Box::new(Driver::new(connection, peer, OpenWireSession::new(config)))
+            }
+            Greeting::Amqp => Box::new(Driver::new(connection, peer, AmqpSession::new(config))),
+            Greeting::Mqtt => Box::new(Driver::new(connection, peer, MqttSession::new(config))),
+            Greeting::Http => Box::new(Driver::new(connection, peer, WebSocketSession::default())),
+            Greeting::Tls | Greeting::Other => {
+                Box::new(Driver::new(connection, peer, StompSession::new(config)))
+            }
+        };
+        driver.certify(certificate_subject);
+        self.protocol = Some(Protocol::Messaging(driver));
         Ok(())
     }
 
@@ -91,6 +99,7 @@ pub(super) fn follow_session(
         Flow::Waiting | Flow::Throttled => Intake::Paused,
     };
     controls.keep_alive = session.keep_alive();
+    controls.held_input = session.held_input();
     controls.wake_at = clock.instant_of(session.deadline());
     if session.is_logged_in() {
         controls.deadline = None;

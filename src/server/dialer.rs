@@ -87,11 +87,34 @@ impl Dialer {
         Ok(Self { links })
     }
 
+    /// Takes over what a reload has prepared. Unless the links differ, they stay connected, and only
+    /// trust the new authorities from their next connection on.
+    pub fn succeed(
+        &mut self,
+        new: Self,
+        has_new_links: bool,
+        reactor: &mut Reactor<ConnectionState>,
+    ) {
+        if !has_new_links {
+            return self
+                .links
+                .iter_mut()
+                .zip(new.links)
+                .for_each(|(link, new)| link.tls = new.tls);
+        }
+        for link in std::mem::replace(self, new).links {
+            if let Stage::Connected { socket, .. } = link.stage {
+                reactor.update(socket, |_, controls| controls.output.closing = true);
+            }
+        }
+    }
+
     /// How long the loop may sleep.
-    pub fn timeout(&self) -> Option<Duration> {
+    pub fn timeout(&self, broker: &Broker) -> Option<Duration> {
         let waiting = self
             .links
             .iter()
+            .filter(|_| !broker.are_links_held())
             .filter(|link| !matches!(link.stage, Stage::Connected { .. }));
         waiting
             .map(|link| link.due.saturating_duration_since(Instant::now()))
@@ -100,6 +123,9 @@ impl Dialer {
 
     /// After the turn's reads, and before its writes.
     pub fn run(&mut self, reactor: &mut Reactor<ConnectionState>, broker: &mut Broker, now: Now) {
+        if broker.are_links_held() {
+            return;
+        }
         for link in &mut self.links {
             if let Err(cause) = link.advance(reactor, broker) {
                 link.fail(&cause.to_string(), broker, now);
@@ -110,7 +136,7 @@ impl Dialer {
     /// A link's connection has ended.
     pub fn hang_up(
         &mut self,
-        _socket: SocketId,
+        socket: SocketId,
         session: LinkSession,
         ending: Ending,
         broker: &mut Broker,
@@ -124,7 +150,12 @@ impl Dialer {
             Ending::Overdue => format!("not connected and logged in within {SETUP_LIMIT:?}"),
             Ending::Stalled => "stalled while limits.max_buffered_bytes was reached".to_owned(),
         };
-        self.links[session.link.0].fail(&session.failure.unwrap_or(cause), broker, now);
+        // A reload may have replaced the link.
+        if let Some(link) = self.links.iter_mut().find(
+            |link| matches!(link.stage, Stage::Connected { socket: own, .. } if own == socket),
+        ) {
+            link.fail(&session.failure.unwrap_or(cause), broker, now);
+        }
     }
 }
 

@@ -5,17 +5,31 @@ pub(super) enum Greeting {
     OpenWire,
     Http,
     Tls,
-    Unsupported(&'static str),
+    Amqp,
+    Mqtt,
     /// Left to the listener's text protocol, STOMP or HTTP, to take or to refuse.
     Other,
+}
+
+impl Greeting {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::OpenWire => "OpenWire",
+            Self::Http => "HTTP",
+            Self::Tls => "TLS",
+            Self::Amqp => "AMQP",
+            Self::Mqtt => "MQTT",
+            Self::Other => "STOMP",
+        }
+    }
 }
 
 const OPENINGS: &[(&[u8], Greeting)] = &[
     // The top byte of a short frame's length.
     (b"\0", Greeting::OpenWire),
     (b"\x16\x03", Greeting::Tls),
-    (b"AMQP", Greeting::Unsupported("AMQP")),
-    (b"\x10", Greeting::Unsupported("MQTT")),
+    (b"AMQP", Greeting::Amqp),
+    (b"\x10", Greeting::Mqtt),
     (b"GET ", Greeting::Http),
     (b"HEAD ", Greeting::Http),
     (b"POST ", Greeting::Http),
@@ -48,7 +62,7 @@ mod tests {
             (b"ACK\n", Greeting::Other),
             (b"PUT / HTTP/1.1", Greeting::Http),
             (b"\x16\x03\x01", Greeting::Tls),
-            (b"AMQP\0\x01", Greeting::Unsupported("AMQP")),
+            (b"AMQP\0\x01", Greeting::Amqp),
         ];
         for (bytes, greeting) in samples {
             assert_eq!(recognise(bytes), Some(greeting));

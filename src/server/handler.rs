@@ -42,14 +42,21 @@ impl ConnectionHandler<'_> {
         id: SocketId,
         state: &mut ConnectionState,
         input: &[u8],
-        output: &mut Output,
+        Controls {
+            output,
+            certificate_subject,
+            ..
+        }: &mut Controls,
     ) {
         let Some(greeting) = greeting::recognise(input) else {
             return;
         };
-        if let Err(cause) =
-            state.choose_protocol(ConnectionId(id.0), greeting, self.broker.config())
-        {
+        if let Err(cause) = state.choose_protocol(
+            ConnectionId(id.0),
+            greeting,
+            certificate_subject.take(),
+            self.broker.config(),
+        ) {
             self.warn(state.peer, &cause);
             // A browser shows this answer, and any other client fails on it at once.
             http::refuse(
@@ -125,7 +132,7 @@ impl Handler<ConnectionState> for ConnectionHandler<'_> {
         controls: &mut Controls,
     ) -> usize {
         if state.protocol.is_none() {
-            self.greet(id, state, input, &mut controls.output);
+            self.greet(id, state, input, controls);
         }
         if controls.output.closing {
             return input.len();

@@ -6,13 +6,17 @@ mod dialer;
 mod greeting;
 mod handler;
 mod network;
+mod reload;
+mod standby;
 
 use std::fmt;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::admin::AdminService;
+use crate::auth::Users;
 use crate::broker::{Broker, Warnings};
 use crate::config::{Config, Listener};
 use crate::reactor::{Reactor, StopHandle, tls};
@@ -22,6 +26,8 @@ use connection::ConnectionState;
 use dialer::Dialer;
 use handler::{ConnectionHandler, Services};
 use network::Sockets;
+use reload::{ConfigSource, Reloader};
+use rustls::ServerConfig;
 
 /// How long a stopping broker waits for clients to take their last bytes and hang up.
 const SHUTDOWN_GRACE: Duration = Duration::from_millis(500);
@@ -32,6 +38,8 @@ pub struct Server {
     reactor: Reactor<ConnectionState>,
     admission: Admission,
     dialer: Dialer,
+    reloader: Reloader,
+    tls: Option<Arc<ServerConfig>>,
     client_addresses: Vec<SocketAddr>,
     http_address: SocketAddr,
 }
@@ -47,10 +55,10 @@ impl Server {
     /// [`ErrorKind::InvalidInput`] for a mistake in `config`. Otherwise a port cannot be bound, or
     /// a TLS file cannot be used.
     pub fn bind(config: &str) -> io::Result<Self> {
-        Self::with_config(Config::parse(config).map_err(invalid)?)
+        Self::with_config(Config::parse(config).map_err(invalid)?, None)
     }
 
-    /// Where OpenWire and STOMP clients connect, in the order of `listen`.
+    /// Where clients connect, in the order of `listen`. A standby binds these only when it takes over.
     pub fn client_addresses(&self) -> &[SocketAddr] {
         &self.client_addresses
     }
@@ -71,9 +79,20 @@ impl Server {
     ///
     /// The store could not be opened, or a write or flush failed. Nothing has been confirmed to a
     /// client that was not stored.
-    pub fn run(self) -> io::Result<()> {
+    pub fn run(mut self) -> io::Result<()> {
         let clock = SystemClock::start();
-        let mut broker = Broker::open(&self.config, clock.now())?;
+        let mut broker = if self.config.standby {
+            log::info!("listening for HTTP on {}", self.http_address);
+            let Some(broker) =
+                standby::take_over(&self.config, &mut self.reactor, &mut self.admission, clock)?
+            else {
+                return Ok(());
+            };
+            self.listen_for_clients()?;
+            broker
+        } else {
+            Broker::open(&self.config, clock.now())?
+        };
         for address in &self.client_addresses {
             log::info!("listening for clients on {address}");
         }
@@ -92,32 +111,55 @@ impl Server {
         };
         let mut sockets = Sockets::new(self.reactor, services);
         while !sockets.reactor.is_asked_to_stop() {
-            turn(&mut sockets, &mut broker)?;
+            turn(&mut sockets, &mut broker, &mut self.reloader)?;
         }
         stop(sockets, broker)
     }
 
-    pub(crate) fn with_config(config: Config) -> io::Result<Self> {
+    /// Checks all that a start would, apart from the ports and the store.
+    pub(crate) fn check(config: &Config) -> io::Result<()> {
         config.check().map_err(invalid)?;
-        let admission = Admission::new(&config)?;
-        let files = config.tls.as_ref();
-        let tls = files.map(|files| tls::server_config(&files.certificate, &files.key));
-        let tls = tls.transpose()?;
-        let mut reactor = Reactor::new(config.limits.max_buffered_bytes, config.busy_poll)?;
-        let mut listen = |listener: &Listener| {
-            let address = listener.address;
-            let bound = reactor.listen(address, tls.clone().filter(|_| listener.tls));
-            bound.map_err(|cause| {
-                io::Error::new(cause.kind(), format!("cannot listen on {address}: {cause}"))
-            })
-        };
-        Ok(Self {
-            client_addresses: (config.listen.iter().map(&mut listen)).collect::<Result<_, _>>()?,
-            http_address: listen(&config.http)?,
+        Users::new(&config.users).map_err(invalid)?;
+        config.tls.as_ref().map(tls::server_config).transpose()?;
+        Dialer::new(config).map(drop)
+    }
+
+    pub(crate) fn with_config(config: Config, source: Option<ConfigSource>) -> io::Result<Self> {
+        Self::check(&config)?;
+        let mut server = Self {
+            admission: Admission::new(&config)?,
+            tls: config.tls.as_ref().map(tls::server_config).transpose()?,
+            reactor: Reactor::new(config.limits.max_buffered_bytes, config.busy_poll)?,
             dialer: Dialer::new(&config)?,
+            reloader: Reloader::new(&config, source),
+            client_addresses: Vec::new(),
+            http_address: config.http.address,
             config,
-            reactor,
-            admission,
+        };
+        server.http_address = server.listen(server.config.http)?;
+        if !server.config.standby {
+            server.listen_for_clients()?;
+        }
+        Ok(server)
+    }
+
+    fn listen_for_clients(&mut self) -> io::Result<()> {
+        self.client_addresses = self
+            .config
+            .listen
+            .clone()
+            .into_iter()
+            .map(|listener| self.listen(listener))
+            .collect::<Result<_, _>>()?;
+        Ok(())
+    }
+
+    fn listen(&mut self, Listener { address, tls }: Listener) -> io::Result<SocketAddr> {
+        let bound = self
+            .reactor
+            .listen(address, self.tls.clone().filter(|_| tls));
+        bound.map_err(|cause| {
+            io::Error::new(cause.kind(), format!("cannot listen on {address}: {cause}"))
         })
     }
 
@@ -136,12 +178,14 @@ impl fmt::Debug for Server {
 }
 
 /// Waits for something to do, and does one turn. An error leaves fenced output unwritten for good.
-fn turn(sockets: &mut Sockets, broker: &mut Broker) -> io::Result<()> {
+fn turn(sockets: &mut Sockets, broker: &mut Broker, reloader: &mut Reloader) -> io::Result<()> {
     let clock = sockets.services.clock;
-    let deadline = if sockets.can_resume_throttled(broker) {
+    let deadline = if sockets.can_resume_throttled(broker) || reloader.is_running() {
         Moment::ORIGIN
     } else {
-        broker.deadline()
+        broker
+            .deadline()
+            .min(sockets.services.admin.deadline(broker))
     };
     let for_broker = clock
         .instant_of(deadline)
@@ -149,11 +193,13 @@ fn turn(sockets: &mut Sockets, broker: &mut Broker) -> io::Result<()> {
     sockets.reactor.poll(
         for_broker
             .into_iter()
-            .chain(sockets.services.dialer.timeout())
+            .chain(sockets.services.dialer.timeout(broker))
             .min(),
     )?;
     let now = clock.now();
+    reloader.step(sockets, broker, now);
     broker.turn(sockets, now)?;
+    sockets.services.admin.keep_history(broker, now);
     sockets.services.admin.note_turn(
         clock
             .instant_of(now.mono)

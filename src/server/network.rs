@@ -35,11 +35,17 @@ impl Sockets {
 
 impl EventSink for Sockets {
     fn has_room(&mut self, connection: ConnectionId) -> bool {
-        self.reactor.has_room(SocketId(connection.0))
+        let id = SocketId(connection.0);
+        self.reactor.has_room(id)
+            && self
+                .reactor
+                .state(id)
+                .and_then(ConnectionState::driver)
+                .is_some_and(|driver| driver.session.has_room())
     }
 
     fn send(&mut self, connection: ConnectionId, event: Event<'_>, fence: Revision) {
-        let is_finished = matches!(event, Event::Finished(_));
+        let is_finished = matches!(event, Event::Finished(_) | Event::Resolved(..));
         self.reactor
             .deliver(SocketId(connection.0), |state, controls| {
                 let Some(driver) = state.driver() else { return };

@@ -126,7 +126,8 @@ impl Store {
             self.pad(padding);
             self.mark();
         }
-        self.flush()
+        self.flush()?;
+        self.space.disk.give_up_ownership()
     }
 
     /// Appends a record that says nothing, and takes at least this many bytes.
@@ -161,8 +162,14 @@ impl Store {
         self.healthy()?;
         while let Some(flushing) = &mut self.flushing {
             let Some(flush) = flushing.flushes.last_mut() else {
-                self.durable = flushing.revision;
-                self.log.note_flushed(flushing.end);
+                let (revision, end, is_owner) = (
+                    flushing.revision,
+                    flushing.end,
+                    self.space.disk.check_ownership(),
+                );
+                self.or_stop(is_owner)?;
+                self.durable = revision;
+                self.log.note_flushed(end);
                 self.flushing = None;
                 break;
             };

@@ -18,6 +18,7 @@
 //! 7. Every cursor belongs to a subscription and a lane that exist.
 
 mod append;
+mod backup;
 mod changes;
 pub mod checkpoint;
 pub mod disk;
@@ -43,6 +44,7 @@ mod walk;
 
 use std::collections::BTreeMap;
 
+pub use backup::BackupFile;
 pub use due::{Due, DueScan, Soonest};
 pub use error::{Damage, Effect, Full, Result, StoreError};
 pub use flush::Revision;

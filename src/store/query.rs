@@ -274,6 +274,11 @@ impl Store {
         self.state.live()
     }
 
+    /// No destination that exists has this id, or a higher one.
+    pub fn next_destination_id(&self) -> DestinationId {
+        DestinationId(self.state.counters.last_id + 1)
+    }
+
     pub fn last_stamp(&self) -> Stamp {
         self.state.counters.last_stamp
     }
@@ -292,6 +297,16 @@ impl Store {
             .attributes
             .get(&(namespace, key.to_owned()))
             .map(Vec::as_slice)
+    }
+
+    /// The lowest key from `first` on.
+    pub fn attribute_key_from(&self, namespace: Namespace, first: &str) -> Option<&str> {
+        let ((of, key), _) = self
+            .state
+            .attributes
+            .range((namespace, first.to_owned())..)
+            .next()?;
+        (*of == namespace).then_some(key)
     }
 
     /// The attributes whose keys start with `prefix`, by key.

@@ -101,6 +101,15 @@ impl Store {
         is_intact
     }
 
+    /// Whether the message can be read without waiting for the drive. If not, it is on its way.
+    pub fn is_warm(&mut self, located: &Located) -> bool {
+        let start = located.entry.offset as usize;
+        located.segment == self.log.name().id
+            || self
+                .segment_cache
+                .is_warm(located.segment, start..start + located.size() as usize)
+    }
+
     /// `None` if the record is damaged, in which case it is reported and has left its lane.
     pub fn read(&mut self, located: &Located) -> Option<Loaded<'_>> {
         if !self.load(located) {

@@ -31,6 +31,7 @@ impl Served {
 
 fn session() -> HttpSession {
     HttpSession::new(Caller {
+        certificate_subject: None,
         connection: ConnectionId(u64::MAX - 1),
         peer: ([127, 0, 0, 1], 0).into(),
     })

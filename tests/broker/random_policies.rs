@@ -221,7 +221,7 @@ impl Run {
                     &message,
                     Some(&TRANSACTION),
                 );
-                client.sent.extend(outcome.map(|()| sent));
+                client.sent.extend(outcome.map(|_| sent));
             }
             None if self.story.try_publish(sent.to, &message).is_ok() => self.owe(sent),
             None => assert!(self.config.contains("max_messages")),

@@ -76,7 +76,7 @@ impl EventSink for Inbox {
             }
             Event::Drained(consumer) => self.drained.push(consumer),
             Event::Finished(outcome) => self.finished.push((connection, outcome)),
-            Event::Temporary { .. } | Event::Evicted(_) => {}
+            _ => {}
         }
     }
 }
@@ -298,7 +298,7 @@ impl Story {
     }
 
     pub fn try_publish(&mut self, to: Address<&str>, message: &Message<'_>) -> Result<(), Refusal> {
-        self.publisher().publish(to, message, None)
+        self.publisher().publish(to, message, None).map(drop)
     }
 
     pub fn publisher(&mut self) -> Client<'_> {
@@ -323,7 +323,7 @@ impl Story {
         to: Address<&str>,
         message: &Message<'_>,
     ) -> Result<(), Refusal> {
-        self.publisher().publish(to, message, Some(id))
+        self.publisher().publish(to, message, Some(id)).map(drop)
     }
 
     pub fn commit(&mut self, id: &TransactionId) -> Result<Completion, Refusal> {

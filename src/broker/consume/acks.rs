@@ -2,7 +2,7 @@
 
 use std::num::NonZeroU64;
 
-use super::{Item, Unacked, extents_of};
+use super::{Item, Unacked, extents_of, redelivery};
 use crate::broker::core::Core;
 use crate::broker::publish::dead_letters;
 use crate::broker::upkeep::{self, expired};
@@ -37,6 +37,10 @@ pub fn acknowledge(
                 .extract_if(.., |it| is_dead_letter(core, it))
                 .collect();
             decline(core, id, &mut letters, true);
+            let mut retried: Vec<_> = released
+                .extract_if(.., |it| redelivery::has_another_try(core, it))
+                .collect();
+            release(core, &mut retried, true);
             outcome = settle_each(core, id, &mut released, |core, delivery| {
                 dead_letters::dead_letter_delivered(core, delivery, cause, Cause::DeadLettered)
             });
@@ -97,6 +101,9 @@ pub fn return_extents(
     for (cursor, extent) in extents {
         core.store
             .move_cursor(cursor, Change::Returned { seen }, extent);
+        if seen {
+            redelivery::delay(core, cursor, extent.seqs());
+        }
         core.consumers.offer_again(cursor, extent.first);
         if last_cursor.replace(cursor) != Some(cursor) {
             // Some may have expired while they were out, and the rest count against a limit again.

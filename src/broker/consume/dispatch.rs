@@ -2,6 +2,7 @@
 
 use std::num::NonZeroU64;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::groups::{ConsumerGroup, Ownership, Turn};
 use super::{Consumer, Consumers, InMemoryMessage, Item, Role, Unacked};
@@ -33,6 +34,9 @@ const MAX_EFFORT: usize = 1 << 15;
 /// The messages that one consumer looks at before the next has its turn.
 const BATCH_PER_CONSUMER: usize = 128;
 
+/// A consumer whose next message is not in the page cache looks again after this long.
+const DRIVE_PATIENCE: Duration = Duration::from_micros(500);
+
 #[derive(PartialEq, Eq)]
 enum Readiness {
     /// The consumer is woken when that may have changed.
@@ -52,15 +56,7 @@ enum FollowUp {
 
 pub fn dispatch(core: &mut Core, sink: &mut dyn EventSink) {
     let consumers = &mut core.consumers;
-    while let Some((_, id)) = consumers
-        .pull_deadlines
-        .first()
-        .copied()
-        .filter(|(at, _)| *at <= core.now.mono)
-    {
-        consumers.pull_deadlines.pop_first();
-        consumers.wake(id);
-    }
+    consumers.run_timers(core.now.mono);
     let for_backlogs = if core.agenda.has_publishers(core.now) {
         SHARED_BACKLOG_EFFORT
     } else {
@@ -212,6 +208,10 @@ impl Dispatcher<'_> {
         if turn == Turn::NotNow {
             return None;
         }
+        if !self.store.is_warm(&message) {
+            self.consumers.await_drive(self.slot, cursor, self.now.mono);
+            return Some(Readiness::Idle);
+        }
         self.send_to_back();
         if turn == Turn::Outranked
             && self
@@ -273,8 +273,10 @@ impl Dispatcher<'_> {
             destination: topic.address(),
             message,
             earlier: Deliveries::default(),
+            is_retry: false,
             first_of_group: false,
             stamp: shared.stamp,
+            now: self.now.wall,
         };
         let fence = self.flush.fence(shared.stored_at, self.store);
         send(self.sink, consumer, &delivery, 0, fence);
@@ -303,6 +305,11 @@ impl Dispatcher<'_> {
         if located.due() <= self.now.wall {
             self.follow_ups
                 .extend((!role.is_browser()).then_some(FollowUp::Expire(cursor, *located)));
+            return false;
+        }
+        let is_retry =
+            earlier.count > 0 && home.is_some_and(|home| home.policy().redelivery_delay.is_some());
+        if is_retry && !role.is_browser() && self.consumers.redelivery_delays.holds(cursor, seq) {
             return false;
         }
         let is_over_limit = self.is_over_delivery_limit(home, earlier, located);
@@ -358,8 +365,10 @@ impl Dispatcher<'_> {
             destination,
             message,
             earlier,
+            is_retry: is_retry || earlier.was_interrupted,
             first_of_group,
             stamp: located.stamp(),
+            now: self.now.wall,
         };
         // The flush makes the message durable, and with it the record that it was dispatched.
         let revision = if role.is_browser() {
@@ -497,6 +506,38 @@ impl Dispatcher<'_> {
 }
 
 impl Consumers {
+    fn run_timers(&mut self, now: Moment) {
+        while let Some((_, id)) = self
+            .pull_deadlines
+            .first()
+            .copied()
+            .filter(|(at, _)| *at <= now)
+        {
+            self.pull_deadlines.pop_first();
+            self.wake(id);
+        }
+        while let Some((cursor, seq)) = self.redelivery_delays.next_due(now) {
+            self.offer_again(cursor, seq);
+        }
+        while let Some(id) = self
+            .awaiting_drive
+            .0
+            .pop_if(|_| self.awaiting_drive.1 <= now)
+        {
+            if self.slots.contains_key(&id) {
+                self.wake(id);
+            }
+        }
+    }
+
+    fn await_drive(&mut self, slot: usize, cursor: CursorId, now: Moment) {
+        self.slab[slot].reader.mark_readable(cursor);
+        if self.awaiting_drive.0.is_empty() {
+            self.awaiting_drive.1 = now.after(DRIVE_PATIENCE);
+        }
+        self.awaiting_drive.0.push(self.slab[slot].id);
+    }
+
     fn next_tag(&mut self) -> Tag {
         self.last_tag += 1;
         Tag(self.last_tag)

@@ -103,9 +103,9 @@ impl ConsumerGroup {
         self.exclusive.first().map(|(_, id)| *id)
     }
 
-    pub fn join(&mut self, consumer: &Consumer) {
+    pub fn join(&mut self, consumer: &Consumer, is_exclusive: bool) {
         self.ranked.insert(rank(consumer));
-        if consumer.spec.exclusive {
+        if is_exclusive {
             self.exclusive.insert(rank(consumer));
         }
         self.missed.may_have_risen = true;

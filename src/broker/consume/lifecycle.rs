@@ -6,9 +6,12 @@ use super::{Consumer, Role, give_back, non_durable};
 use crate::auth::Right;
 use crate::broker::core::Core;
 use crate::broker::destinations::{self, checked_parts, is_wildcard, virtual_topic_of};
+use crate::broker::identity::Identity;
 use crate::broker::shares::Resource;
 use crate::broker::subscriptions::{self, Filter, Local, durables, rewind};
-use crate::broker::{ConnectionId, ConsumerId, ConsumerSpec, Refusal, RefusalKind, Seen, links};
+use crate::broker::{
+    ConnectionId, ConsumerId, ConsumerSpec, Refusal, RefusalKind, Seen, advisories, links,
+};
 use crate::message::{Address, Timestamp};
 use crate::store::catalog::DurableKind;
 use crate::store::{Cause, DestinationId, Need, Room, SubscriptionId};
@@ -98,10 +101,14 @@ fn open_as(
     )?;
     let mut consumer = Consumer::new(connection, identity, spec, role);
     consumer.leases.push(lease);
-    match consumer.spec.durable_name.clone() {
-        Some(name) => open_durable(core, consumer, &name),
-        None => open_direct(core, consumer),
+    let id = match consumer.spec.durable_name.clone() {
+        Some(name) => open_durable(core, consumer, &name)?,
+        None => open_direct(core, consumer)?,
+    };
+    for advisory in advisories::about_consumer(core, &core.consumers[id], true) {
+        advisories::announce(core, advisory);
     }
+    Ok(id)
 }
 
 fn open_durable(
@@ -185,6 +192,9 @@ pub fn close(core: &mut Core, id: ConsumerId, seen: Seen) {
         leave(core, &consumer, subscription);
     }
     give_back(core, &consumer.unacked.take_all(seen));
+    for advisory in advisories::about_consumer(core, &consumer, false) {
+        advisories::announce(core, advisory);
+    }
     for unsent in &consumer.inbox.messages {
         core.unstored
             .count_outcome(unsent.destination, Cause::Dropped);
@@ -204,6 +214,30 @@ pub fn close_connection(core: &mut Core, connection: ConnectionId, seen: Seen) {
     for id in Vec::from_iter(core.consumers.of_connection(connection).map(Consumer::id)) {
         close(core, id, seen);
     }
+}
+
+/// Gives the connection's consumers its new identity, and fails if one reads what it no longer may.
+pub fn reauthorize(
+    core: &mut Core,
+    connection: ConnectionId,
+    identity: &Rc<Identity>,
+) -> Result<(), Refusal> {
+    for id in Vec::from_iter(core.consumers.of_connection(connection).map(Consumer::id)) {
+        let consumer = core.consumers.get_mut(id);
+        consumer.identity = identity.clone();
+        let attached = consumer
+            .attached
+            .iter()
+            .filter_map(|id| virtual_topic_of(core.destinations[*id].address()));
+        consumer
+            .spec
+            .address
+            .borrowed()
+            .parts()
+            .chain(attached)
+            .try_for_each(|part| identity.require(Right::Subscribe, part))?;
+    }
+    Ok(())
 }
 
 /// Attaches the wildcard and composite consumers that read a new destination.
@@ -239,11 +273,16 @@ pub fn update_halt(core: &mut Core, id: SubscriptionId) {
 pub(super) fn join(core: &mut Core, id: ConsumerId, subscription: SubscriptionId) {
     let consumers = &mut core.consumers;
     let is_first = !consumers.is_read(subscription);
-    consumers
-        .groups
-        .entry(subscription)
-        .or_default()
-        .join(&consumers.slab[consumers.slots[&id]]);
+    let queue = core
+        .store
+        .destinations_of(subscription)
+        .next()
+        .and_then(|home| core.destinations.get(home));
+    let consumer = &consumers.slab[consumers.slots[&id]];
+    consumers.groups.entry(subscription).or_default().join(
+        consumer,
+        consumer.spec.exclusive || queue.is_some_and(|it| it.policy().exclusive),
+    );
     if is_first {
         core.store
             .destinations_of(subscription)

@@ -8,6 +8,7 @@ mod lifecycle;
 pub mod non_durable;
 mod offers;
 mod reader;
+mod redelivery;
 mod unacked;
 
 use std::cell::Cell;
@@ -22,7 +23,7 @@ pub use consumer::{Consumer, Role};
 pub use dispatch::{MISSED_PROPERTY, dispatch};
 pub use lifecycle::{
     attach_covering_consumers, close, close_connection, open, open_for_link, open_forwarder,
-    update_halt,
+    reauthorize, update_halt,
 };
 pub use non_durable::InMemoryMessage;
 pub use unacked::{Item, Unacked, extents_of};
@@ -64,6 +65,9 @@ pub struct Consumers {
     /// How many deliveries the messages since the last dispatch have made due.
     deliveries_due: usize,
     pull_deadlines: BTreeSet<(Moment, ConsumerId)>,
+    redelivery_delays: redelivery::RedeliveryDelays,
+    /// The consumers whose next message is on its way from the drive, and when they look again.
+    awaiting_drive: (Vec<ConsumerId>, Moment),
     /// The bytes of all [`InMemoryMessage`]s.
     in_memory_bytes: Rc<Cell<usize>>,
     /// The non-durable subscribers that read from the log.
@@ -92,6 +96,11 @@ impl Consumers {
 
     pub fn get(&self, id: ConsumerId) -> Option<&Consumer> {
         self.slots.get(&id).map(|slot| &self.slab[*slot])
+    }
+
+    /// No consumer has had this id, or a higher one.
+    pub fn next_id(&self) -> ConsumerId {
+        ConsumerId(self.last_id + 1)
     }
 
     pub fn id_from(&self, first: ConsumerId) -> Option<ConsumerId> {
@@ -241,9 +250,16 @@ impl Consumers {
         if !self.ready.is_empty() || !self.offers.is_empty() {
             return Moment::ORIGIN;
         }
+        let for_drive = if self.awaiting_drive.0.is_empty() {
+            Moment::NEVER
+        } else {
+            self.awaiting_drive.1
+        };
         self.pull_deadlines
             .first()
             .map_or(Moment::NEVER, |(deadline, _)| *deadline)
+            .min(self.redelivery_delays.deadline())
+            .min(for_drive)
     }
 
     /// `acknowledged` is what transactions have taken from their consumers, and not yet settled.

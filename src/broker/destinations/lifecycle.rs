@@ -9,7 +9,8 @@ use crate::broker::identity::Identity;
 use crate::broker::shares::{Lease, Resource};
 use crate::broker::subscriptions::{self, Filter};
 use crate::broker::upkeep;
-use crate::broker::{ConnectionId, Refusal, RefusalKind, consume, links};
+use crate::broker::{ConnectionId, Refusal, RefusalKind, advisories, audit, consume, links};
+use crate::config::{DestinationPolicy, format_duration};
 use crate::message::Address;
 use crate::store::catalog::{self, Subscription};
 use crate::store::{DestinationId, Need, Room, Store, SubscriptionId};
@@ -60,7 +61,18 @@ pub fn delete(
             doomed.insert(id);
         }
     }
-    doomed.into_iter().for_each(|id| remove(core, id));
+    for id in doomed {
+        let address = core.destinations[id].address().owned();
+        if !address.kind.is_temporary() {
+            let held = core
+                .store
+                .lanes_of(id)
+                .map(|lane| lane.live().messages)
+                .sum();
+            audit::record(core, identity, "delete", &address.to_string(), held);
+        }
+        remove(core, id);
+    }
     Ok(())
 }
 
@@ -77,9 +89,17 @@ pub fn resolve(
         return Err(RefusalKind::InvalidDestination.because(format!("{address} does not exist")));
     }
     let lease = reserve(core, identity, address)?;
-    Ok(add(
+    let lifetime = identity.topic_lifetime.filter(|_| {
+        core.config
+            .destination_policy(address, &[])
+            .remove_unused_after
+            .is_none()
+    });
+    let properties = lifetime.map(|time| ("remove_unused_after".to_owned(), format_duration(time)));
+    Ok(add_with_properties(
         core,
         Destination::new(address.owned(), None, Some(lease)),
+        Vec::from_iter(properties),
     ))
 }
 
@@ -164,13 +184,22 @@ pub fn reserve(
 
 /// Creates the destination, with a cursor for each subscription that covers it.
 pub fn add(core: &mut Core, destination: Destination) -> DestinationId {
+    add_with_properties(core, destination, Vec::new())
+}
+
+fn add_with_properties(
+    core: &mut Core,
+    destination: Destination,
+    properties: Vec<(String, String)>,
+) -> DestinationId {
     let address = destination.address().owned();
     let mut subscribers = Vec::from_iter(core.subscriptions.covering(address.borrowed()));
     subscribers.extend(links::forwarders_covering(core, address.borrowed()));
     core.work += DEFINITION_WORK + subscribers.len();
+    note_change(core, address.borrowed(), true);
     let definition = catalog::Destination::Named {
         address,
-        properties: Vec::new(),
+        properties,
     };
     let id = Store::atomically(core, |core| {
         let id = core.store.create_destination(&definition, &subscribers);
@@ -183,6 +212,32 @@ pub fn add(core: &mut Core, destination: Destination) -> DestinationId {
     }
     consume::attach_covering_consumers(core, id);
     id
+}
+
+/// The key and the value are in their canonical forms.
+pub fn add_property(core: &mut Core, id: DestinationId, key: &str, value: &str) {
+    let Some(catalog::Destination::Named {
+        address,
+        mut properties,
+    }) = core.store.destination(id).cloned()
+    else {
+        unreachable!("only a named destination has properties");
+    };
+    properties.retain(|(other, _)| other != key);
+    properties.push((key.into(), value.into()));
+    core.store.redefine_destination(
+        id,
+        &catalog::Destination::Named {
+            address,
+            properties,
+        },
+    );
+    apply_policy(core, id);
+}
+
+fn note_change(core: &mut Core, address: Address<&str>, exists: bool) {
+    core.routes.forget_edges();
+    advisories::announce_destination(core, address, exists);
 }
 
 /// Gives `subscription` a side of `parent`, unless it has one.
@@ -242,9 +297,8 @@ pub fn restore(core: &mut Core, id: DestinationId, definition: &catalog::Destina
     }
 }
 
-/// Works out the destination's policy, and gives it the subscriptions that it needs itself.
-/// It deletes no message, whatever setting has gone.
-pub fn apply_policy(core: &mut Core, id: DestinationId) {
+/// What the configuration and the destination's own properties make together.
+pub fn configured_policy(core: &Core, id: DestinationId) -> DestinationPolicy {
     let Some(catalog::Destination::Named {
         address,
         properties,
@@ -252,12 +306,23 @@ pub fn apply_policy(core: &mut Core, id: DestinationId) {
     else {
         unreachable!("only a named destination has a policy");
     };
-    let is_topic = address.kind.is_topic();
-    let policy = core
-        .config
-        .destination_policy(address.borrowed(), properties);
+    core.config
+        .destination_policy(address.borrowed(), properties)
+}
+
+pub fn apply_policy(core: &mut Core, id: DestinationId) {
+    adopt_policy(core, id, configured_policy(core, id));
+}
+
+/// Gives the destination the policy, and the subscriptions that it needs itself. It deletes no
+/// message, whatever setting has gone.
+pub fn adopt_policy(core: &mut Core, id: DestinationId, policy: DestinationPolicy) {
+    let is_topic = core.destinations[id].address().kind.is_topic();
     if policy.remove_offline_after.is_some() {
         core.agenda.note_offline_rule();
+    }
+    if policy.remove_unused_after.is_some() && core.destinations[id].owner().is_none() {
+        core.agenda.note_unused_rule(id);
     }
     let retains = is_topic && policy.retains();
     core.destinations
@@ -325,6 +390,7 @@ pub fn remove(core: &mut Core, id: DestinationId) {
         core.store.delete_destination(id);
     });
     let destination = core.destinations.remove(id);
+    note_change(core, destination.address(), false);
     if destination.owner.is_some() {
         core.connections.note_ended_temporary(destination.address);
     }

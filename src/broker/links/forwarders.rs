@@ -58,7 +58,7 @@ pub fn configure(core: &mut Core) {
             _ => None,
         });
     let mut stored: BTreeMap<_, _> = stored.collect();
-    core.links.all.clear();
+    let earlier = std::mem::take(&mut core.links.all);
     for (index, settings) in Vec::from_iter(core.config.links().cloned())
         .into_iter()
         .enumerate()
@@ -68,13 +68,17 @@ pub fn configure(core: &mut Core) {
             .remove(&name)
             .unwrap_or_else(|| create_forwarder(core, name));
         let state = LinkState::Connecting;
+        let (sent, received) = earlier
+            .iter()
+            .find(|link| link.forwarder == forwarder)
+            .map_or((0, 0), |link| (link.sent, link.received));
         core.links.all.push(Link {
             settings,
             state,
             since: core.now.wall,
             last_error: None,
-            sent: 0,
-            received: 0,
+            sent,
+            received,
             forwarder,
             incarnation,
         });

@@ -14,11 +14,15 @@ use super::core::Core;
 use super::{Broker, ConnectionId, ConsumerSpec, Login, Refusal, consume, logins};
 use crate::config::{LinkKind, LinkSettings};
 use crate::message::{Address, AddressKind, Timestamp};
+use crate::store::catalog::Namespace;
 use crate::store::{SubscriptionId, Tally};
 use crate::time::Now;
 
 /// How many messages a link may have unconfirmed from its topics, and again from its queues.
 const WINDOW: u32 = 4096;
+
+/// The attribute that keeps the links of a restored store closed.
+const HELD: &str = "links_held";
 
 /// A link's rank in [`Config::links`](crate::config::Config::links).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,6 +118,7 @@ impl Link {
 #[derive(Default)]
 pub struct Links {
     all: Vec<Link>,
+    are_held: bool,
 }
 
 impl Links {
@@ -126,9 +131,33 @@ impl Links {
         self.all.iter().find(|link| link.forwarder == forwarder)
     }
 
+    pub fn are_held(&self) -> bool {
+        self.are_held
+    }
+
     pub fn count_sent(&mut self, id: LinkId) {
         self.all[id.0].sent += 1;
     }
+}
+
+pub fn set_held(core: &mut Core, are_held: bool) {
+    core.links.are_held = are_held;
+    core.store
+        .set_attribute(Namespace::Broker, HELD, are_held.then_some(&[]));
+}
+
+pub fn restore_held(core: &mut Core) {
+    core.links.are_held = core.store.attribute(Namespace::Broker, HELD).is_some();
+}
+
+/// The connections that carry links.
+pub fn connections(core: &Core) -> Vec<ConnectionId> {
+    core.links
+        .all
+        .iter()
+        .flat_map(|link| core.consumers.readers(link.forwarder))
+        .map(|consumer| consumer.connection())
+        .collect()
 }
 
 /// What the other side has yet to confirm.

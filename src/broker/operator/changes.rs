@@ -189,7 +189,8 @@ impl Slice<'_> {
                 id: fresh.id(),
                 ..*message
             },
-        )?;
+        )
+        .inspect_err(|_| core.unstored.count_refusal())?;
         Ok(fresh.id().to_string())
     }
 

@@ -10,7 +10,7 @@ use super::survey::VISIT_COST;
 use super::{Counts, Operator, Report, Source, View};
 use crate::broker::core::Core;
 use crate::broker::destinations::Totals;
-use crate::broker::{Broker, subscriptions};
+use crate::broker::{Broker, dead_letters, subscriptions};
 use crate::budget::Progress;
 use crate::message::AddressKind;
 use crate::store::catalog::Destination;
@@ -34,6 +34,7 @@ pub struct DestinationReport {
     pub retained_bytes: u64,
     /// No setting asks for the retained messages any more.
     pub retention_orphaned: bool,
+    pub holds_dead_letters: bool,
     pub delayed: u64,
     pub delayed_bytes: u64,
     #[serde(flatten)]
@@ -83,6 +84,7 @@ impl Report for DestinationReport {
             retained: 0,
             retained_bytes: 0,
             retention_orphaned: destination.has_orphaned_retention(),
+            holds_dead_letters: dead_letters::is_dead_letter_queue(destination),
             delayed: 0,
             delayed_bytes: 0,
             counts: Counts::default(),

@@ -1,7 +1,9 @@
 //! What operators may see and do. Work that grows with what the broker holds is a [`Job`], which
 //! its caller advances one [`Slice`] a turn. Reports get only a [`View`].
 
+mod audit;
 mod backlog;
+mod backup;
 mod browse;
 mod changes;
 mod clients;
@@ -10,8 +12,11 @@ mod links;
 mod lookup;
 mod loss;
 mod purge;
+mod reload;
+mod reselect;
 mod rewind;
 mod rights;
+mod routes;
 mod set_aside;
 mod standing;
 mod subscriptions;
@@ -20,6 +25,8 @@ mod trace;
 mod transfer;
 mod view;
 
+pub use audit::{AuditReport, AuditedChange};
+pub use backup::BackupRead;
 pub use browse::{Bookmark, Browse, Scope, Step};
 pub use changes::NewDurable;
 pub use clients::{ConnectionReport, ConsumerReport};
@@ -28,8 +35,11 @@ pub use links::LinkReport;
 pub use lookup::DurableKey;
 pub use loss::{Loss, LossCount, Removal};
 pub use purge::{Deletion, Purge};
+pub use reload::{Reload, ReloadPlan, Reloaded};
+pub use reselect::SelectorChange;
 pub use rewind::{RewindPreview, Rewinding};
 pub use rights::{Access, Operator};
+pub use routes::RouteReport;
 pub use set_aside::SetAsideReport;
 pub use standing::{MessageRef, Shown, Source};
 pub use subscriptions::{DurableReport, Holder, SubscriptionLabel, TransactionReport};

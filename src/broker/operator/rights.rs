@@ -119,6 +119,17 @@ impl Operator {
 }
 
 impl Slice<'_> {
+    pub fn operator_named(&self, user: &str, peer: SocketAddr) -> Option<Operator> {
+        Some(Operator {
+            peer: Some(peer),
+            ..Operator::of(&*self.broker.logins.users().account(user)?)
+        })
+    }
+
+    pub fn certified_operator(&self, subject: &str, peer: SocketAddr) -> Option<Operator> {
+        self.operator_named(&self.broker.logins.users().certified(subject)?.name, peer)
+    }
+
     /// After a `None`, call again once [`Broker::is_checking_password`] is false.
     pub fn log_in(
         &mut self,

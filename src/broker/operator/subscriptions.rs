@@ -257,6 +257,7 @@ impl SubscriptionLabel {
                 Self::new("retention", home().map(|topic| topic.name)),
                 home(),
             ),
+            Subscription::LastValues => (Self::new("last_values", None), None),
             Subscription::Schedule => (Self::new("schedule", None), None),
             Subscription::Forwarder(it) => (Self::new("link", Some(it.link.clone())), None),
             Subscription::Transaction(it) => (

@@ -11,9 +11,10 @@ use crate::broker::dead_letters::{
     UNRESTRICTED_PROPERTY,
 };
 use crate::broker::destinations::{self, SideKind};
+use crate::broker::limits::check_message;
 use crate::broker::subscriptions::{self, set_aside};
 use crate::broker::{Broker, Refusal, RefusalKind, dead_letters, publish, upkeep};
-use crate::message::{Address, Message, Properties, Value};
+use crate::message::{Address, MAX_PRIORITY, Message, Properties, Value};
 use crate::store::{Cause, DestinationId, Need, Room, SubscriptionId, Tally};
 
 const DEAD_LETTER_PROPERTIES: [&str; 5] = [
@@ -243,6 +244,32 @@ impl Job for Transfer {
             }
         }
         None
+    }
+}
+
+impl Slice<'_> {
+    /// Adds a message from outside to one backlog. It keeps its id, and takes `topic` as [`give`] does.
+    pub fn import(
+        &mut self,
+        operator: &Operator,
+        recipient: Recipient,
+        topic: Option<Address<&str>>,
+        message: &Message<'_>,
+    ) -> Result<(), Denial> {
+        let core = &mut self.broker.core;
+        check_message(message, &core.config.limits)?;
+        let topic = topic.filter(|topic| operator.may(Access::Admin, *topic));
+        give(
+            core,
+            recipient,
+            topic,
+            &Message {
+                priority: message.priority.min(MAX_PRIORITY),
+                ..*message
+            },
+            Need::NewData,
+            |_| {},
+        )
     }
 }
 

@@ -1,13 +1,15 @@
-//! The dead letter queue. Each subscription that fails a message leaves a dead letter of its own.
+//! Dead letter queues. Each subscription that fails a message leaves a dead letter of its own.
 
 use super::{copy_of, enqueue};
 use crate::broker::consume::{self, Item, Unacked, extents_of};
 use crate::broker::core::Core;
 use crate::broker::destinations::{self, Destination};
+use crate::broker::limits::MAX_NAME_BYTES;
 use crate::broker::{Refusal, subscriptions};
 use crate::message::{Address, Message, Properties, Value};
 use crate::store::{Cause, CursorId, DestinationId, Located, Need, Room, SubscriptionId};
 
+/// This takes the dead letters of every destination that names no other.
 pub const QUEUE: &str = "ActiveMQ.DLQ";
 pub const CAUSE_PROPERTY: &str = "dlqDeliveryFailureCause";
 pub const EXPIRATION_PROPERTY: &str = "originalExpiration";
@@ -38,7 +40,7 @@ impl<'a> Failure<'a> {
 }
 
 pub(in crate::broker) fn is_dead_letter_queue(destination: &Destination) -> bool {
-    destination.address() == Address::queue(QUEUE)
+    destination.policy().holds_dead_letters || destination.address() == Address::queue(QUEUE)
 }
 
 /// Dead-letters a delivery, and settles it as `outcome`.
@@ -112,21 +114,60 @@ pub(in crate::broker) fn dead_letter(
         properties: Properties(&properties),
         ..*message
     };
-    let address = Address::queue(QUEUE);
-    let for_queue = core
+    let name = queue_for(core, failure);
+    let address = Address::queue(name.as_str());
+    let is_ready = core
         .destinations
         .find(address)
-        .map_or(Room::for_destination(0), |_| Room::RECORD);
+        .is_some_and(|id| is_dead_letter_queue(&core.destinations[id]));
+    let for_queue = if is_ready {
+        Room::RECORD
+    } else {
+        Room::for_destination(0) * 2
+    };
     core.atomically(
         Room::for_message(&dead_letter) + for_queue,
         Need::MovingData,
         |core| {
             let queue =
                 destinations::resolve_regardless(core, address).expect("it is not temporary");
+            if !is_dead_letter_queue(&core.destinations[queue]) {
+                destinations::add_property(core, queue, "holds_dead_letters", "true");
+            }
             enqueue(core, queue, &dead_letter);
             settle(core);
         },
     )
+}
+
+fn queue_for(core: &Core, failure: Failure<'_>) -> String {
+    let home = failure
+        .destination
+        .and_then(|id| core.destinations.home(id))
+        .filter(|home| !home.address().kind.is_temporary());
+    let Some((home, template)) =
+        home.and_then(|home| Some((home, home.policy().dead_letter_queue.as_ref()?)))
+    else {
+        return QUEUE.into();
+    };
+    let durable = failure
+        .subscription
+        .and_then(|id| subscriptions::durable(&core.store, id))
+        .map(|it| &it.identity);
+    let fill = |text: Option<&str>| {
+        text.unwrap_or("none").replace(
+            |character: char| character.is_whitespace() || ",?*>:{".contains(character),
+            "_",
+        )
+    };
+    let name = template
+        .replace("{destination}", &fill(Some(home.address().name)))
+        .replace(
+            "{client_id}",
+            &fill(durable.and_then(|it| it.client_id.as_deref())),
+        )
+        .replace("{subscription}", &fill(durable.map(|it| it.name.as_str())));
+    name[..name.floor_char_boundary(MAX_NAME_BYTES)].to_owned()
 }
 
 fn properties_of(core: &Core, message: &Message<'_>, failure: Failure<'_>) -> Vec<u8> {

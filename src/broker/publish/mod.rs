@@ -2,8 +2,11 @@
 
 pub mod dead_letters;
 mod ids;
+pub(super) mod last_values;
 mod quotas;
+pub(super) mod routes;
 pub(super) mod schedule;
+mod targets;
 mod unstored;
 
 pub(super) use ids::MessageIds;
@@ -13,6 +16,9 @@ pub(super) use quotas::{
 pub(super) use schedule::Schedule;
 pub(super) use unstored::UnstoredCounts;
 
+use self::last_values::RETAIN_PROPERTY;
+use self::schedule::terms::Terms;
+use self::targets::{Target, TargetKind};
 use super::consume::{MISSED_PROPERTY, non_durable};
 use super::core::Core;
 use super::destinations::{self, checked_parts};
@@ -20,14 +26,31 @@ use super::identity::Identity;
 use super::limits::{check_copies, check_message};
 use super::{Refusal, links};
 use crate::auth::Right;
-use crate::message::{Address, MAX_PRIORITY, Message, Properties};
+use crate::message::{Address, AddressKind, MAX_PRIORITY, Message, Properties, Timestamp, Value};
 use crate::store::{Cause, CursorId, DestinationId, Located, Need, Room, Store, Tally};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Target {
-    pub destination: DestinationId,
-    /// The virtual topic that it gets a copy from.
-    copied_from: Option<DestinationId>,
+/// What a message's properties ask of the broker. They are looked through once.
+#[derive(Clone, Copy, Default)]
+struct Directives {
+    due: Option<Timestamp>,
+    is_last_value: bool,
+    has_missed_notice: bool,
+}
+
+impl Directives {
+    fn of(message: &Message<'_>, now: Timestamp) -> Result<Self, Refusal> {
+        let (mut directives, mut is_scheduled) = (Self::default(), false);
+        for (name, value) in message.properties.iter() {
+            is_scheduled |= name.starts_with(schedule::terms::PREFIX);
+            directives.has_missed_notice |= name == MISSED_PROPERTY;
+            directives.is_last_value |=
+                name == RETAIN_PROPERTY && matches!(value, Value::Bool(true) | Value::Text("true"));
+        }
+        if is_scheduled {
+            directives.due = Terms::of(message.properties)?.first_due(now)?;
+        }
+        Ok(directives)
+    }
 }
 
 /// A message that has been checked, and where it goes.
@@ -38,6 +61,7 @@ pub(super) struct RoutedMessage<'a> {
     pub message: &'a Message<'a>,
     /// Its id is remembered, so that it is not taken a second time.
     pub may_be_resent: bool,
+    directives: Directives,
 }
 
 impl RoutedMessage<'_> {
@@ -48,7 +72,8 @@ impl RoutedMessage<'_> {
     }
 
     pub fn room(&self) -> Room {
-        self.room_for_copy() * self.targets.len().max(1)
+        self.room_for_copy()
+            * (self.targets.len().max(1) * if self.directives.is_last_value { 2 } else { 1 })
     }
 }
 
@@ -92,6 +117,25 @@ pub(super) fn publish(
     )
 }
 
+/// Publishes a copy for someone to look at. Its properties ask nothing of the broker.
+fn publish_as_it_is(
+    core: &mut Core,
+    identity: &Identity,
+    to: Address<&str>,
+    message: &Message<'_>,
+) -> Result<Placement, Refusal> {
+    route(core, identity, to, message, |core, routed| {
+        accept(
+            core,
+            RoutedMessage {
+                directives: Directives::default(),
+                may_be_resent: false,
+                ..routed
+            },
+        )
+    })
+}
+
 /// Checks the message and the rights to its destinations, creates those, and hands it to `take`.
 pub(super) fn route<T>(
     core: &mut Core,
@@ -101,13 +145,12 @@ pub(super) fn route<T>(
     take: impl FnOnce(&mut Core, RoutedMessage<'_>) -> Result<T, Refusal>,
 ) -> Result<T, Refusal> {
     check_message(message, &core.config.limits)?;
-    schedule::delay_of(message)?;
+    let directives = Directives::of(message, core.now.wall)?;
     let plain = links::without_member_names(core, to)?;
     let to = plain.as_ref().map_or(to, Address::borrowed);
-    let without_notice = message
-        .properties
-        .get(MISSED_PROPERTY)
-        .map(|_| message.properties.changed(&[(MISSED_PROPERTY, None)]));
+    let without_notice = directives
+        .has_missed_notice
+        .then(|| message.properties.changed(&[(MISSED_PROPERTY, None)]));
     let message = &Message {
         priority: message.priority.min(MAX_PRIORITY),
         user_id: identity.user().or(message.user_id),
@@ -121,13 +164,15 @@ pub(super) fn route<T>(
     let mut targets = Vec::new();
     for part in checked_parts(to, identity, Right::Publish)? {
         let id = destinations::resolve(core, identity, part)?;
-        add_targets(core, id, part, &mut targets);
+        targets::add(core, id, message, &mut targets);
     }
+    targets::remove_repeats(&mut targets);
     let routed = RoutedMessage {
         to,
         targets: &targets,
         message,
         may_be_resent: identity.resends,
+        directives,
     };
     check_copies(targets.len(), routed.room().bytes())?;
     take(core, routed)
@@ -145,13 +190,8 @@ pub(super) fn is_resent(core: &mut Core, routed: RoutedMessage<'_>) -> bool {
 /// The caller makes room, and puts it in an atomic group.
 pub(super) fn place_staged(core: &mut Core, staged: &Message<'_>, may_be_resent: bool) {
     let Some(to) = staged.bound_for else { return };
-    let mut targets = Vec::new();
-    for part in to.parts() {
-        // A temporary destination that has ended takes what was meant for it along.
-        if let Some(id) = destinations::resolve_regardless(core, part) {
-            add_targets(core, id, part, &mut targets);
-        }
-    }
+    let targets = targets_of_staged(core, staged);
+    let directives = Directives::of(staged, core.now.wall).unwrap_or_default();
     let routed = RoutedMessage {
         to,
         targets: &targets,
@@ -160,6 +200,7 @@ pub(super) fn place_staged(core: &mut Core, staged: &Message<'_>, may_be_resent:
             ..*staged
         },
         may_be_resent,
+        directives,
     };
     // A commit may be replayed while the first copies of its messages are still moving.
     if is_resent(core, routed) {
@@ -174,15 +215,35 @@ pub(super) fn place_staged(core: &mut Core, staged: &Message<'_>, may_be_resent:
 }
 
 /// What placing a staged message takes in the log.
-pub(super) fn room_for_staged(core: &Core, staged: &Message<'_>) -> Room {
-    let parts = staged.bound_for.into_iter().flat_map(Address::parts);
-    let copies = parts.map(|part| {
-        1 + core
-            .destinations
-            .virtual_queues_of(part)
-            .map_or(0, |queues| queues.len())
-    });
-    (Room::for_message(staged) + Room::for_entry(staged.id.connection.len())) * copies.sum()
+pub(super) fn room_for_staged(core: &mut Core, staged: &Message<'_>) -> Room {
+    let copies = targets_of_staged(core, staged).len()
+        + usize::from(staged.properties.get(RETAIN_PROPERTY).is_some());
+    (Room::for_message(staged) + Room::for_entry(staged.id.connection.len())) * copies
+}
+
+/// Holds one more message of a scheduled job to the limits, which count the job itself already.
+fn check_repeat(core: &mut Core, message: &Message<'_>) -> Result<(), Refusal> {
+    for target in targets_of_staged(core, message)
+        .into_iter()
+        .filter(|target| target.takes(false))
+    {
+        if core.store.has_subscribers(target.destination) {
+            check_limits(core, target.destination, message, Tally::default())?;
+        }
+    }
+    check_store_limit(core, weight(message))
+}
+
+fn targets_of_staged(core: &mut Core, staged: &Message<'_>) -> Vec<Target> {
+    let mut targets = Vec::new();
+    for part in staged.bound_for.into_iter().flat_map(Address::parts) {
+        // A temporary destination that has ended takes what was meant for it along.
+        if let Some(id) = destinations::resolve_regardless(core, part) {
+            targets::add(core, id, staged, &mut targets);
+        }
+    }
+    targets::remove_repeats(&mut targets);
+    targets
 }
 
 /// Moves a message from an unnamed lane to where it is bound for, atomically.
@@ -247,47 +308,28 @@ pub(super) fn enqueue(core: &mut Core, id: DestinationId, message: &Message<'_>)
     }
 }
 
-fn add_targets(core: &Core, id: DestinationId, address: Address<&str>, targets: &mut Vec<Target>) {
-    if targets.iter().all(|target| target.destination != id) {
-        targets.push(Target {
-            destination: id,
-            copied_from: None,
-        });
-        let copies = core
-            .destinations
-            .virtual_queues_of(address)
-            .into_iter()
-            .flatten();
-        targets.extend(copies.map(|destination| Target {
-            destination,
-            copied_from: Some(id),
-        }));
-    }
-}
-
 fn accept(core: &mut Core, routed: RoutedMessage<'_>) -> Result<Placement, Refusal> {
-    let is_delayed = matches!(schedule::delay_of(routed.message), Ok(Some(_)));
-    let mut copies = 0;
-    for Target {
-        destination,
-        copied_from,
-    } in routed.targets.iter().copied()
-    {
-        non_durable::spill_slow_subscribers(
-            core,
-            destination,
-            routed.message.encoded_len_bound(),
-            Need::NewData,
-        )?;
-        let is_stored = core.store.has_subscribers(destination);
+    let (is_delayed, mut copies) = (routed.directives.due.is_some(), 0);
+    for target in routed.targets.iter().copied() {
+        let (destination, takes) = (target.destination, target.takes(is_delayed));
+        if takes {
+            non_durable::spill_slow_subscribers(
+                core,
+                destination,
+                routed.message.encoded_len_bound(),
+                Need::NewData,
+            )?;
+        }
+        let is_stored =
+            core.store.has_subscribers(destination) && target.kind != TargetKind::Bypassed;
         if is_stored || is_delayed {
             check_limits(core, destination, routed.message, Tally::default())?;
         }
-        copies += usize::from(if is_delayed {
-            copied_from.is_none()
-        } else {
-            is_stored
-        });
+        copies += usize::from(takes && (is_stored || is_delayed));
+        if let Some(topic) = last_value_of(core, routed, target) {
+            last_values::check_limit(core, topic, routed.message)?;
+            copies += 1;
+        }
     }
     if copies == 0 {
         place(
@@ -307,7 +349,7 @@ fn accept(core: &mut Core, routed: RoutedMessage<'_>) -> Result<Placement, Refus
             bytes: one.bytes * copies as u64,
         },
     )?;
-    let for_definitions = if is_delayed {
+    let for_definitions = if is_delayed || routed.directives.is_last_value {
         Room::for_destination(1)
     } else {
         Room::NONE
@@ -316,7 +358,7 @@ fn accept(core: &mut Core, routed: RoutedMessage<'_>) -> Result<Placement, Refus
         routed.room_for_copy() * copies + for_definitions,
         Need::NewData,
     )?;
-    if copies > 1 || routed.may_be_resent {
+    if copies > 1 || routed.may_be_resent || routed.directives.is_last_value {
         Store::atomically(core, |core| place(core, routed));
     } else {
         place(core, routed);
@@ -330,17 +372,28 @@ fn place(core: &mut Core, routed: RoutedMessage<'_>) {
         targets,
         message,
         may_be_resent,
+        directives,
     } = routed;
-    let delay = schedule::delay_of(message).unwrap_or_default();
     let is_composite = targets.len() > 1 && to.parts().nth(1).is_some();
-    // A virtual topic's queues get their copies when the delay is over.
-    for target in targets
-        .iter()
-        .filter(|target| delay.is_none() || target.copied_from.is_none())
-    {
-        let source = target
-            .copied_from
-            .map(|id| core.destinations[id].address().owned());
+    for target in targets.iter().copied() {
+        if let Some(topic) = last_value_of(core, routed, target).map(str::to_owned) {
+            last_values::replace(core, &topic, message);
+        }
+        if !target.takes(directives.due.is_some()) {
+            if target.kind == TargetKind::Bypassed {
+                core.unstored.count_message(target.destination);
+                core.unstored
+                    .count_outcome(target.destination, Cause::Moved);
+            }
+            continue;
+        }
+        let mut source = None;
+        if let TargetKind::Copy { from, route } = target.kind {
+            source = Some(core.destinations[from].address().owned());
+            route
+                .into_iter()
+                .for_each(|route| core.routes.count_copy(route));
+        }
         let copy;
         let message = match source
             .as_ref()
@@ -356,8 +409,8 @@ fn place(core: &mut Core, routed: RoutedMessage<'_>) {
                 &copy
             }
         };
-        match delay {
-            Some(delay) => schedule::delay(core, target.destination, message, delay),
+        match directives.due {
+            Some(due) => schedule::delay(core, target.destination, message, due),
             None => enqueue(core, target.destination, message),
         }
     }
@@ -365,4 +418,14 @@ fn place(core: &mut Core, routed: RoutedMessage<'_>) {
         let (producer, sequence) = core.message_ids.producer_of(message, &core.config);
         core.store.note_produced(producer, sequence, false);
     }
+}
+
+/// The topic whose last value the message becomes now, if it does.
+fn last_value_of<'a>(core: &'a Core, routed: RoutedMessage<'_>, target: Target) -> Option<&'a str> {
+    let applies =
+        routed.directives.is_last_value && routed.directives.due.is_none() && target.takes(false);
+    applies
+        .then(|| core.destinations[target.destination].address())
+        .filter(|it| it.kind == AddressKind::Topic)
+        .map(|topic| topic.name)
 }

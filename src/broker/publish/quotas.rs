@@ -4,6 +4,7 @@
 //! can reach its limit. Until then, only the few that are close to it are looked at again.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use crate::broker::consume::non_durable;
 use crate::broker::core::Core;
@@ -31,15 +32,18 @@ pub struct Cap {
 }
 
 impl Cap {
-    /// The destination's limit, if it has one and `overflow` is what happens there.
+    /// The destination's limit, if it has one and `overflow` is what happens there. Blocking counts as
+    /// rejecting, since either way the message stays out for now.
     pub fn of(destination: &Destination, overflow: Overflow) -> Option<Self> {
         let policy = destination.policy();
-        Self::new(policy.max_messages, policy.max_bytes).filter(|_| policy.overflow == overflow)
+        Self::new(policy.max_messages, policy.max_bytes)
+            .filter(|_| policy.overflow.discards() == overflow.discards())
     }
 
     pub fn of_store(core: &Core, overflow: Overflow) -> Option<Self> {
         let limits = &core.config.store;
-        Self::new(limits.max_messages, limits.max_bytes).filter(|_| limits.overflow == overflow)
+        Self::new(limits.max_messages, limits.max_bytes)
+            .filter(|_| limits.overflow.discards() == overflow.discards())
     }
 
     /// The most that may be held. An absent limit is too high to reach, yet safe to add to.
@@ -267,7 +271,11 @@ pub fn check_store_limit(core: &mut Core, incoming: Tally) -> Result<(), Refusal
         );
         core.agenda.soon(Task::TrimNonDurables);
     }
-    Err(refusal)
+    let blocks = core.config.store.overflow == Overflow::Block && cap.room(incoming).is_some();
+    Err(Refusal {
+        patience: blocks.then_some(Duration::MAX),
+        ..refusal
+    })
 }
 
 /// Why the store's limit is keeping messages out, if it is.
@@ -334,7 +342,13 @@ fn check_backlog(
     } else {
         "a subscriber of "
     };
-    Err(cap.refusal(total, &format!("{whose}{}", destination.address())))
+    let policy = destination.policy();
+    let patience =
+        (policy.overflow == Overflow::Block).then(|| policy.block_timeout.unwrap_or(Duration::MAX));
+    Err(Refusal {
+        patience,
+        ..cap.refusal(total, &format!("{whose}{}", destination.address()))
+    })
 }
 
 /// Sending to a temporary destination takes no right, so all those of one user share a bound.

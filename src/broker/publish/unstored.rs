@@ -12,11 +12,21 @@ const GIVEN_UP: &str = "set_aside_given_up";
 pub struct UnstoredCounts {
     /// What has been published to each destination, and has become of it, that the log lacks.
     unlogged: BTreeMap<DestinationId, (u64, Outcomes)>,
+    /// The sends that have been refused since the start.
+    refused: u64,
 }
 
 impl UnstoredCounts {
     pub fn is_logged(&self) -> bool {
         self.unlogged.is_empty()
+    }
+
+    pub fn count_refusal(&mut self) {
+        self.refused += 1;
+    }
+
+    pub fn refused(&self) -> u64 {
+        self.refused
     }
 
     pub fn count_message(&mut self, id: DestinationId) {

@@ -8,7 +8,9 @@ use crate::broker::limits::check_name;
 use crate::broker::shares::{Lease, Resource};
 use std::collections::BTreeSet;
 
-use crate::broker::{ConnectionId, ConsumerSpec, Refusal, RefusalKind, destinations};
+use crate::broker::{
+    ConnectionId, ConsumerSpec, Refusal, RefusalKind, audit, destinations, logins,
+};
 use crate::message::{Address, AddressKind, Timestamp};
 use crate::selector::Selector;
 use crate::store::catalog::{Conversion, Durable, DurableKind, DurableName, Subscription};
@@ -21,13 +23,17 @@ pub fn open(
     spec: &ConsumerSpec,
     name: &str,
 ) -> Result<SubscriptionId, Refusal> {
+    if spec.durable_kind == DurableKind::Unshared {
+        logins::claim_client_id(core, connection)?;
+    }
     let connection = core.connections.logged_in(connection)?;
     let identity = connection.identity().clone();
     let wanted = Durable {
         selector: spec.selector.clone(),
         conversion: spec.conversion(),
         no_local: spec.no_local,
-        owner: identity.user().map(Into::into),
+        // A global subscription is for all who may read its topic.
+        owner: identity.user().filter(|_| !spec.is_global).map(Into::into),
         rewinding_to: spec.retroactive.then_some(Timestamp(0)),
         kind: spec.durable_kind,
         options: spec.options.clone(),
@@ -90,6 +96,32 @@ pub fn open(
     Ok(id)
 }
 
+/// The definition of the connection's durable of this name, or of the global one.
+pub fn look_up(
+    core: &Core,
+    connection: ConnectionId,
+    name: &str,
+    is_global: bool,
+) -> Result<Durable, Refusal> {
+    let id = find_existing(core, connection, name, is_global)?;
+    Ok(durable(&core.store, id)
+        .expect("a durable's name leads to it")
+        .clone())
+}
+
+fn find_existing(
+    core: &Core,
+    connection: ConnectionId,
+    name: &str,
+    is_global: bool,
+) -> Result<SubscriptionId, Refusal> {
+    let connection = core.connections.logged_in(connection)?;
+    let name = connection.durable_name(name, is_global)?;
+    find_own(core, connection.identity(), &name)?.ok_or_else(|| {
+        RefusalKind::InvalidDestination.because(format!("there is no durable subscription {name}"))
+    })
+}
+
 /// A client's request to delete its durable.
 pub fn unsubscribe(
     core: &mut Core,
@@ -97,16 +129,24 @@ pub fn unsubscribe(
     name: &str,
     is_global: bool,
 ) -> Result<(), Refusal> {
+    let id = find_existing(core, connection, name, is_global)?;
     let connection = core.connections.logged_in(connection)?;
     let name = connection.durable_name(name, is_global)?;
-    let Some(id) = find_own(core, connection.identity(), &name)? else {
-        return Err(RefusalKind::InvalidDestination
-            .because(format!("there is no durable subscription {name}")));
-    };
     if core.consumers.is_read(id) {
         return Err(in_use(&name));
     }
+    let (identity, pending) = (
+        connection.identity().clone(),
+        core.store.pending(id).messages,
+    );
     super::remove(core, id);
+    audit::record(
+        core,
+        &identity,
+        "unsubscribe",
+        &format!("durable {name}"),
+        pending,
+    );
     Ok(())
 }
 
@@ -147,6 +187,13 @@ pub fn add(
     core.work += 16;
     core.atomically(room, Need::NewData, |core| {
         if let Some(old) = replaces {
+            audit::record(
+                core,
+                identity,
+                "reset",
+                &format!("durable {}", durable.identity),
+                core.store.pending(old).messages,
+            );
             set_aside::reset(core, old, &durable);
         }
         let id = core.store.create_subscription(&definition, &topics);

@@ -196,8 +196,10 @@ pub fn note_attached(core: &mut Core, id: SubscriptionId, destination: Destinati
 /// Deletes a subscription of any kind, with the destinations that only it reads.
 pub fn remove(core: &mut Core, id: SubscriptionId) {
     let subscriptions = &mut core.subscriptions;
+    let mut of_session = None;
     if let Some(durable) = durable(&core.store, id) {
         subscriptions.remove_name(id, durable);
+        of_session = (!durable.options.is_empty()).then(|| durable.identity.clone());
     }
     subscriptions.filters.remove(&id);
     subscriptions.set_aside.remove(&id);
@@ -206,6 +208,9 @@ pub fn remove(core: &mut Core, id: SubscriptionId) {
     core.work += 16 + read.len();
     core.consumers.forget_subscription(id);
     core.store.delete_subscription(id);
+    of_session
+        .into_iter()
+        .for_each(|name| super::sessions::note_removed(core, &name));
     for destination in read {
         match core.destinations.get(destination) {
             Some(_) => core.subscriptions.note_detached(id, destination),

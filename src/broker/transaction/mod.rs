@@ -16,7 +16,7 @@ use super::core::Core;
 use super::identity::Identity;
 use super::limits::check_count;
 use super::shares::{Lease, Resource};
-use super::{ConnectionId, ConsumerId, Refusal, RefusalKind, TransactionId};
+use super::{ConnectionId, ConsumerId, Refusal, RefusalKind, Ticket, TransactionId};
 use crate::message::Xid;
 use crate::store::catalog::Phase;
 use crate::store::{CursorId, DestinationId, Extent, Room, Seq, SubscriptionId, Tally};
@@ -42,12 +42,19 @@ impl Key {
     }
 }
 
+/// Who hears of the end of a commit: by its ticket, or else as the end of its pending request.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Waiter {
+    pub connection: ConnectionId,
+    pub ticket: Option<Ticket>,
+}
+
 struct Transaction {
     phase: Phase,
     /// While it is open, it ends with this connection.
     connection: Option<ConnectionId>,
     /// The connections that wait for the end of its commit.
-    waiting: BTreeSet<ConnectionId>,
+    waiting: BTreeSet<Waiter>,
     owner: Option<String>,
     /// The encoded messages that are not staged, each with a length before it.
     buffered: Vec<u8>,
@@ -236,7 +243,7 @@ impl Transactions {
                 .get_mut(key)
                 .expect("a committing transaction exists")
                 .waiting
-                .remove(&connection);
+                .retain(|waiter| waiter.connection != connection);
         }
     }
 

@@ -1,7 +1,7 @@
 //! Prepare, commit and rollback.
 
 use super::staging::buffered_messages;
-use super::{Key, Transactions};
+use super::{Key, Transactions, Waiter};
 use crate::broker::connections::Notice;
 use crate::broker::consume::{self, extents_of};
 use crate::broker::core::Core;
@@ -68,7 +68,7 @@ impl Transactions {
     pub fn commit(
         &mut self,
         core: &mut Core,
-        connection: ConnectionId,
+        waiter @ Waiter { connection, .. }: Waiter,
         identity: &Identity,
         id: &TransactionId,
     ) -> Result<Completion, Refusal> {
@@ -93,7 +93,7 @@ impl Transactions {
         }
         let completion = self.apply_commit(core, &key);
         if completion == Completion::Pending {
-            self.get_mut(&key).waiting.insert(connection);
+            self.get_mut(&key).waiting.insert(waiter);
         }
         Ok(completion)
     }
@@ -206,9 +206,13 @@ impl Transactions {
             }
             subscriptions::remove(core, staging.subscription);
         }
-        for connection in self.remove(core, key).waiting {
-            core.connections
-                .notify(connection, Notice::Finished(Ok(())));
+        for Waiter { connection, ticket } in self.remove(core, key).waiting {
+            core.connections.notify(
+                connection,
+                ticket.map_or(Notice::Finished(Ok(())), |ticket| {
+                    Notice::Resolved(ticket, Ok(()))
+                }),
+            );
         }
         None
     }

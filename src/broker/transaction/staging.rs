@@ -12,7 +12,7 @@ use crate::broker::{ConnectionId, Refusal, TransactionId, subscriptions};
 use crate::config::Overflow;
 use crate::message::{Message, Timestamp};
 use crate::store::catalog::{self, Destination, Phase, Subscription};
-use crate::store::{CursorId, Extent, Need, Room, Tally};
+use crate::store::{CursorId, DestinationId, Extent, Need, Room, Tally};
 
 /// The most log that one commit from the heap may take. More would hold the loop.
 const MAX_BUFFERED_EACH: usize = 512 << 10;
@@ -155,16 +155,25 @@ impl Transaction {
     /// Holds a send to the limits, counting what the transaction has sent before.
     fn reserve_quota(&mut self, core: &mut Core, routed: RoutedMessage<'_>) -> Result<(), Refusal> {
         let one = weight(routed.message);
-        for id in routed.targets.iter().map(|target| target.destination) {
-            let destination = &core.destinations[id];
-            if Cap::of(destination, Overflow::RejectIncoming).is_some()
+        let is_limited = |id: &DestinationId| {
+            let destination = &core.destinations[*id];
+            Cap::of(destination, Overflow::RejectIncoming).is_some()
                 || destination.owner().is_some()
-            {
-                let reserved = self.reserved.entry(id).or_default();
-                if core.store.has_subscribers(id) {
-                    publish::check_limits(core, id, routed.message, *reserved)?;
-                }
-                *reserved += one;
+        };
+        let limited: Vec<_> = routed
+            .targets
+            .iter()
+            .map(|target| target.destination)
+            .filter(is_limited)
+            .collect();
+        for id in limited.iter().copied() {
+            if core.store.has_subscribers(id) {
+                publish::check_limits(
+                    core,
+                    id,
+                    routed.message,
+                    self.reserved.get(&id).copied().unwrap_or_default(),
+                )?;
             }
         }
         let copies = routed.targets.len() as u64;
@@ -180,6 +189,9 @@ impl Transaction {
             .map(|lane| lane.live());
         publish::check_store_limit(core, in_all - in_all.least(staged.unwrap_or_default()))?;
         self.reserved_in_all = in_all;
+        limited
+            .into_iter()
+            .for_each(|id| *self.reserved.entry(id).or_default() += one);
         Ok(())
     }
 

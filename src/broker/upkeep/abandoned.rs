@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crate::broker::core::Core;
-use crate::broker::subscriptions;
+use crate::broker::identity::Identity;
+use crate::broker::{audit, subscriptions};
 use crate::budget::Budget;
 use crate::message::Address;
 use crate::store::SubscriptionId;
@@ -17,6 +18,8 @@ const PAUSE_BETWEEN_REVIEWS: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct Abandonment {
     broker_started: Moment,
+    /// When a reload last changed the rules. No time offline counts from before that.
+    rules_changed: Option<Moment>,
     /// When each offline durable is next looked at. It may have come back or be gone by then.
     deadlines: BTreeSet<(Moment, SubscriptionId)>,
     deadline_of: BTreeMap<SubscriptionId, Moment>,
@@ -32,6 +35,11 @@ impl Abandonment {
             broker_started,
             ..Self::default()
         }
+    }
+
+    pub fn note_new_rules(&mut self, now: Moment) {
+        self.rules_changed = Some(now);
+        self.review_all();
     }
 
     pub fn review_all(&mut self) {
@@ -93,14 +101,22 @@ impl Abandonment {
             self.deadline_of.insert(id, deadline);
             return;
         }
-        let name = &subscriptions::durable(&core.store, id)
+        let name = subscriptions::durable(&core.store, id)
             .expect("it has a deadline")
-            .identity;
+            .identity
+            .clone();
         let pending = core.store.pending(id).messages;
         log::warn!(
             "removed durable subscription {name}, offline for too long, with {pending} pending messages"
         );
         budget.spend(16);
+        audit::record(
+            core,
+            &Identity::default(),
+            "remove_offline_after",
+            &format!("durable {name}"),
+            pending,
+        );
         subscriptions::remove(core, id);
     }
 
@@ -122,7 +138,11 @@ impl Abandonment {
         Some(
             core.clock
                 .deadline(since, allowance, core.now)
-                .max(end_of_grace),
+                .max(end_of_grace)
+                .max(
+                    self.rules_changed
+                        .map_or(Moment::ORIGIN, |at| at.after(allowance)),
+                ),
         )
     }
 }

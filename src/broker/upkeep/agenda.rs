@@ -24,10 +24,13 @@ pub enum Task {
     ExpireSetAside,
     OfferAgain,
     LogCounts,
+    RemoveUnused,
+    EndSessions,
+    ExpireLastValues,
 }
 
 impl Task {
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 15] = [
         Self::FinishCommits,
         Self::PublishDelayed,
         Self::Rewind,
@@ -40,6 +43,9 @@ impl Task {
         Self::ExpireSetAside,
         Self::OfferAgain,
         Self::LogCounts,
+        Self::RemoveUnused,
+        Self::EndSessions,
+        Self::ExpireLastValues,
     ];
 }
 
@@ -59,6 +65,8 @@ pub struct Agenda {
     offline: Vec<SubscriptionId>,
     /// Some destination's `remove_offline_after` may have changed.
     has_new_offline_rule: bool,
+    /// The destinations that have just got a `remove_unused_after`.
+    new_unused_rules: Vec<DestinationId>,
 }
 
 impl Agenda {
@@ -97,6 +105,15 @@ impl Agenda {
     pub fn note_offline(&mut self, durable: SubscriptionId) {
         self.offline.push(durable);
         self.soon(Task::RemoveAbandoned);
+    }
+
+    pub fn note_unused_rule(&mut self, id: DestinationId) {
+        self.new_unused_rules.push(id);
+        self.soon(Task::RemoveUnused);
+    }
+
+    pub(super) fn next_new_unused_rule(&mut self) -> Option<DestinationId> {
+        self.new_unused_rules.pop()
     }
 
     pub fn note_offline_rule(&mut self) {

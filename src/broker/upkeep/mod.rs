@@ -7,6 +7,7 @@ pub mod expired;
 mod expiry;
 mod store_limit;
 mod trim;
+mod unused;
 
 use std::time::Duration;
 
@@ -39,6 +40,7 @@ pub struct Maintenance {
     store_limit: store_limit::StoreLimit,
     abandonment: abandoned::Abandonment,
     set_aside: set_aside::Expiry,
+    unused: unused::UnusedDestinations,
     /// The index in [`Task::ALL`] of the task that goes first in the next step.
     next: usize,
     was_short_of_room: bool,
@@ -53,9 +55,15 @@ impl Maintenance {
             store_limit: store_limit::StoreLimit::default(),
             abandonment: abandoned::Abandonment::new(started.mono),
             set_aside: set_aside::Expiry::default(),
+            unused: unused::UnusedDestinations::default(),
             next: 0,
             was_short_of_room: false,
         }
+    }
+
+    /// A reload has changed `remove_offline_after`, which then counts from now.
+    pub fn restart_offline_times(&mut self, now: Now) {
+        self.abandonment.note_new_rules(now.mono);
     }
 
     /// One bounded slice, last in the turn.
@@ -126,6 +134,9 @@ impl Maintenance {
             Task::TrimStore => self.store_limit.step(core, budget),
             Task::RemoveAbandoned => self.abandonment.step(core, budget),
             Task::ExpireSetAside => self.set_aside.step(core, budget),
+            Task::RemoveUnused => self.unused.step(core, budget),
+            Task::EndSessions => super::sessions::step(core, budget),
+            Task::ExpireLastValues => publish::last_values::expire(core, budget),
             Task::OfferAgain => {
                 for cursor in core.agenda.take_cursors_to_offer() {
                     core.consumers.offer_again(cursor, Seq(0));

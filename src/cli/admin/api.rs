@@ -21,6 +21,8 @@ pub type Query = Vec<(&'static str, String)>;
 pub struct Api {
     endpoint: Endpoint,
     connection: Option<(ClientStream, Instant)>,
+    /// The status of the last answer.
+    pub last_status: u16,
 }
 
 impl Api {
@@ -28,6 +30,7 @@ impl Api {
         Self {
             endpoint,
             connection: None,
+            last_status: 0,
         }
     }
 
@@ -57,27 +60,59 @@ impl Api {
         query: &Query,
         body: &Value,
     ) -> Result<Value, Failure> {
+        let (status, answer) = self.send(method, route, query, body)?;
+        self.json_of(status, &answer)
+    }
+
+    /// The bytes of an answer that is not JSON. `None` if there is no such thing.
+    pub fn download(&mut self, route: &str, query: &Query) -> Result<Option<Vec<u8>>, Failure> {
+        match self.send("GET", route, query, &Value::Null)? {
+            (200, bytes) => Ok(Some(bytes)),
+            (404, _) => Ok(None),
+            (status, answer) => self.json_of(status, &answer).map(|_| None),
+        }
+    }
+
+    fn send(
+        &mut self,
+        method: &str,
+        route: &str,
+        query: &Query,
+        body: &Value,
+    ) -> Result<(u16, Vec<u8>), Failure> {
         let request = self.request(method, route, query, body);
         let mut stream = match self.connection.take() {
             Some((stream, used)) if used.elapsed() < KEEP_ALIVE => stream,
             _ => self.endpoint.connect()?,
         };
+        let (status, answer) = exchange(&mut stream, &request).explain(format_args!(
+            "no answer from the HTTP API at {}",
+            self.endpoint.address
+        ))?;
+        self.connection = (status < 300).then(|| (stream, Instant::now()));
+        Ok((status, answer))
+    }
+
+    fn json_of(&mut self, status: u16, answer: &[u8]) -> Result<Value, Failure> {
+        self.last_status = status;
         let address = &self.endpoint.address;
-        let (status, answer) = exchange(&mut stream, &request)
-            .explain(format_args!("no answer from the HTTP API at {address}"))?;
-        if !(200..300).contains(&status) {
-            let advice = if status == 401 {
-                " (see --user and --password)"
-            } else {
-                ""
-            };
-            return Err(Failure::Failed(format!(
-                "{}{advice}",
-                answer["error"].as_str().unwrap_or("the broker refused")
-            )));
+        let answer: Value = serde_json::from_slice(answer).map_err(|_| {
+            Failure::Failed(format!(
+                "no answer from the HTTP API at {address}: status {status}, and no JSON"
+            ))
+        })?;
+        if (200..300).contains(&status) {
+            return Ok(answer);
         }
-        self.connection = Some((stream, Instant::now()));
-        Ok(answer)
+        let advice = if status == 401 {
+            " (see --user and --password)"
+        } else {
+            ""
+        };
+        Err(Failure::Failed(format!(
+            "{}{advice}",
+            answer["error"].as_str().unwrap_or("the broker refused")
+        )))
     }
 
     fn request(&self, method: &str, route: &str, query: &Query, body: &Value) -> String {
@@ -113,7 +148,7 @@ pub fn items(page: &Value) -> &[Value] {
     page["items"].as_array().map_or(&[], Vec::as_slice)
 }
 
-fn exchange(stream: &mut ClientStream, request: &str) -> io::Result<(u16, Value)> {
+fn exchange(stream: &mut ClientStream, request: &str) -> io::Result<(u16, Vec<u8>)> {
     stream.socket().set_read_timeout(Some(PATIENCE))?;
     stream.write_all(request.as_bytes())?;
     stream.flush()?;
@@ -138,10 +173,7 @@ fn exchange(stream: &mut ClientStream, request: &str) -> io::Result<(u16, Value)
             let length =
                 length.and_then(|header| str::from_utf8(header.value).ok()?.parse::<usize>().ok());
             if let Some(body) = received[head..].get(..length.unwrap_or(0)) {
-                let status = response.code.unwrap_or(0);
-                let answer = serde_json::from_slice(body)
-                    .map_err(|_| io::Error::other(format!("status {status}, and no JSON")))?;
-                return Ok((status, answer));
+                return Ok((response.code.unwrap_or(0), body.to_vec()));
             }
         }
     }

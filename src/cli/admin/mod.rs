@@ -1,7 +1,7 @@
 //! `restante admin`: a shell on the HTTP API, in the syntax of TIBCO EMS.
 
 mod actions;
-mod api;
+pub(super) mod api;
 mod prompt;
 mod show;
 mod verbs;
@@ -27,7 +27,7 @@ pub const COMMAND: Command = Command {
     run,
 };
 
-const HTTP: Service = Service {
+pub(super) const HTTP: Service = Service {
     variable: "RESTANTE_ADMIN_URL",
     plain_schemes: &["http"],
     tls_schemes: &["https"],

@@ -4,7 +4,7 @@ mod chunked;
 mod codec;
 
 use super::Output;
-use crate::admin::{AdminService, Answer, Caller, Response, Task};
+use crate::admin::{AdminService, Answer, Caller, Request, Response, Task};
 use crate::broker::Broker;
 use crate::time::Now;
 use codec::{Decoded, Decoder, Framing};
@@ -54,7 +54,7 @@ impl HttpSession {
                     framing,
                     length,
                 }) => (
-                    admin.answer(&request, self.caller, broker, now),
+                    admin.answer(&request, &self.caller, broker, now),
                     framing,
                     length,
                 ),
@@ -94,4 +94,31 @@ impl HttpSession {
 pub fn refuse(response: &Response, output: &mut Output, now: Now) {
     codec::encode(response, Framing::LAST, now.wall, &mut output.bytes);
     output.closing = true;
+}
+
+/// Answers the first request, once it is whole, and closes the connection.
+pub fn answer_once(
+    input: &[u8],
+    output: &mut Output,
+    now: Now,
+    answer: impl FnOnce(&Request<'_>) -> Response,
+) {
+    match Decoder::default().decode(input) {
+        Ok(Decoded::Request {
+            request, framing, ..
+        }) => {
+            codec::encode(
+                &answer(&request),
+                Framing {
+                    closes: true,
+                    ..framing
+                },
+                now.wall,
+                &mut output.bytes,
+            );
+            output.closing = true;
+        }
+        Ok(Decoded::Incomplete | Decoded::AwaitsConsent) => {}
+        Err(refusal) => refuse(&refusal, output, now),
+    }
 }

@@ -64,7 +64,7 @@ impl SessionState {
         };
         match context.client.connect(login)? {
             Completion::Done => self.welcome(agreement, context.output),
-            Completion::Pending => {
+            Completion::Pending | Completion::Deferred(_) => {
                 self.wait_for(Request::Login(agreement), frame.header("receipt"))
             }
         }

@@ -12,6 +12,7 @@ mod subscriptions;
 mod transactions;
 mod transformation;
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use self::connect::Agreement;
@@ -24,7 +25,7 @@ use self::subscriptions::Subscriptions;
 use self::transactions::{Transaction, Transactions};
 
 use super::{Context, KeepAlive, Output, Session, Step};
-use crate::broker::{Event, Refusal, Seen};
+use crate::broker::{Completion, Event, Refusal, Seen, Ticket};
 use crate::config::Config;
 
 const LIMITS_BEFORE_LOGIN: FrameLimits = FrameLimits {
@@ -50,6 +51,10 @@ struct SessionState {
     keep_alive: KeepAlive,
     max_message_bytes: usize,
     awaited: Option<Awaited>,
+    /// The receipts that are owed for the requests that the broker has deferred.
+    deferred: BTreeMap<Ticket, (Option<String>, Option<Transaction>)>,
+    /// The broker has deferred the request of the frame at hand.
+    is_deferred: bool,
     producer: Producer,
     destinations: Destinations,
     subscriptions: Subscriptions,
@@ -67,6 +72,7 @@ struct Awaited {
 enum Request {
     Login(Agreement),
     Commit(Transaction),
+    Disconnect,
 }
 
 impl StompSession {
@@ -80,6 +86,8 @@ impl StompSession {
                 keep_alive: KeepAlive::default(),
                 max_message_bytes: config.limits.max_message_bytes,
                 awaited: None,
+                deferred: BTreeMap::new(),
+                is_deferred: false,
                 destinations: Destinations::new(name.clone()),
                 producer: Producer::new(name),
                 subscriptions: Subscriptions::default(),
@@ -121,6 +129,7 @@ impl Session for StompSession {
         let state = &mut self.state;
         let Awaited { request, receipt } = state.awaited.take().expect("a request is pending");
         match (request, &outcome) {
+            (Request::Disconnect, _) => return state.disconnect(receipt.as_deref(), context),
             (Request::Login(agreement), Ok(())) => state.welcome(agreement, context.output),
             (Request::Commit(transaction), Err(_)) => transaction.undo(&mut state.subscriptions),
             _ => {}
@@ -137,7 +146,8 @@ impl Session for StompSession {
                 state.write_error(&reason, None, output);
                 output.closing = true;
             }
-            Event::Temporary { .. } | Event::Finished(_) => {}
+            Event::Resolved(ticket, outcome) => state.resolve(ticket, outcome, output),
+            Event::Temporary { .. } | Event::Advisory(..) | Event::Finished(_) => {}
         }
     }
 
@@ -155,10 +165,10 @@ impl SessionState {
         let receipt = frame.header("receipt");
         let outcome = match frame.command {
             "CONNECT" | "STOMP" => self.connect(frame, context),
-            "DISCONNECT" => {
-                self.answer(Ok(()), receipt, context);
-                return close(context);
+            "DISCONNECT" if context.client.finish_sends() == Completion::Pending => {
+                return self.wait_for(Request::Disconnect, receipt);
             }
+            "DISCONNECT" => return self.disconnect(receipt, context),
             command if !self.logged_in => Err(invalid(format!("{command} came before CONNECT"))),
             "SEND" => self.send(frame, context),
             "ACK" => self.ack(frame, context),
@@ -176,8 +186,43 @@ impl SessionState {
         if let (Err(refusal), None, "SEND" | "ACK") = (&outcome, receipt, frame.command) {
             self.transactions.fail(frame, refusal, context);
         }
-        if self.awaited.is_none() {
+        if !std::mem::take(&mut self.is_deferred) && self.awaited.is_none() {
             self.answer(outcome, receipt, context);
+        }
+    }
+
+    fn disconnect(&self, receipt: Option<&str>, context: &mut Context<'_>) {
+        self.answer(Ok(()), receipt, context);
+        close(context);
+    }
+
+    /// The frame is answered when the broker resolves the ticket, and later frames go on meanwhile.
+    fn defer(&mut self, ticket: Ticket, frame: &Frame<'_>, commits: Option<Transaction>) {
+        self.is_deferred = true;
+        self.deferred.insert(
+            ticket,
+            (frame.header("receipt").map(str::to_owned), commits),
+        );
+    }
+
+    fn resolve(&mut self, ticket: Ticket, outcome: Result<(), Refusal>, output: &mut Output) {
+        let (receipt, commits) = self.deferred.remove(&ticket).unwrap_or_default();
+        match outcome {
+            Ok(()) => self.write_receipt(receipt.as_deref(), output),
+            Err(refusal) => {
+                commits
+                    .into_iter()
+                    .for_each(|transaction| transaction.undo(&mut self.subscriptions));
+                self.write_error(&refusal, receipt.as_deref(), output);
+            }
+        }
+    }
+
+    fn write_receipt(&self, receipt: Option<&str>, output: &mut Output) {
+        if let Some(receipt) = receipt {
+            FrameWriter::new(&mut output.bytes, self.version, "RECEIPT")
+                .header("receipt-id", receipt)
+                .finish(b"");
         }
     }
 
@@ -197,12 +242,7 @@ impl SessionState {
         context: &mut Context<'_>,
     ) {
         match (outcome, receipt) {
-            (Ok(()), None) => {}
-            (Ok(()), Some(receipt)) => {
-                FrameWriter::new(&mut context.output.bytes, self.version, "RECEIPT")
-                    .header("receipt-id", receipt)
-                    .finish(b"");
-            }
+            (Ok(()), _) => self.write_receipt(receipt, context.output),
             (Err(refusal), _) if self.logged_in => {
                 log::debug!("refused {}: {:?}", context.peer, shortened(&refusal));
                 self.write_error(&refusal, receipt, context.output);

@@ -5,7 +5,7 @@ use super::frame::Frame;
 use super::headers::{invalid, number};
 use super::transformation::{self, MapShape};
 use super::{KEPT_SCRATCH_BYTES, SessionState};
-use crate::broker::Refusal;
+use crate::broker::{Completion, Refusal};
 use crate::message::{
     Body, BodyKind, DEFAULT_PRIORITY, MAX_PRIORITY, Message, MessageId, Properties, Timestamp,
     Value,
@@ -108,7 +108,10 @@ impl SessionState {
             message.reply_to = Some(destinations.resolve(text, &mut producer.reply_to, context)?);
         }
         let transaction = transaction.map(|transaction| &transaction.id);
-        context.client.publish(to, &message, transaction)
+        if let Completion::Deferred(ticket) = context.client.publish(to, &message, transaction)? {
+            self.defer(ticket, frame, None);
+        }
+        Ok(())
     }
 }
 

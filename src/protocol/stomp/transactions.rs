@@ -90,6 +90,7 @@ impl SessionState {
         let transaction = self.transactions.take(frame)?;
         match context.client.commit(&transaction.id) {
             Ok(Completion::Done) => {}
+            Ok(Completion::Deferred(ticket)) => self.defer(ticket, frame, Some(transaction)),
             Ok(Completion::Pending) => {
                 self.wait_for(Request::Commit(transaction), frame.header("receipt"))
             }

@@ -13,7 +13,8 @@ use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 
 use super::aio::{Aio, Scope};
 use super::file_system::FileSystem;
-use super::{Disk, File, Flush};
+use super::ownership::{self, Ownership};
+use super::{Disk, File, Flush, backup_directory, names_in};
 use crate::random;
 use crate::store::error::{Result, StoreError};
 use crate::store::format::names::{LOCK, TEMP_SUFFIX};
@@ -37,6 +38,7 @@ pub struct MappedDisk {
     access: Access,
     file_system: FileSystem,
     capacity: u64,
+    ownership: Option<Ownership>,
     /// `None` where flushes block.
     aio: Option<Rc<Aio>>,
 }
@@ -44,6 +46,21 @@ pub struct MappedDisk {
 impl MappedDisk {
     /// Makes the directory, private to its owner, unless it exists.
     pub fn create(path: &Path) -> Result<Self> {
+        Self::make_directory(path)?;
+        Self::open(path, Access::Write)
+    }
+
+    /// Like [`Self::create`], for a directory that a standby may take over.
+    pub fn create_shared(path: &Path) -> Result<Self> {
+        Self::make_directory(path)?;
+        // An owner that has lost the lock on the file may still have the one on the directory.
+        let mut disk = Self::lock(path, Access::Write, !ownership::has_owner(path))?;
+        disk.ownership =
+            Some(Ownership::take(path).map_err(|error| failed("take over", path, &error))?);
+        Ok(disk)
+    }
+
+    fn make_directory(path: &Path) -> Result<()> {
         let missing = path
             .ancestors()
             .take_while(|ancestor| !or_current(ancestor).exists());
@@ -54,10 +71,14 @@ impl MappedDisk {
             let flushed = fs::File::open(parent).and_then(|parent| parent.sync_all());
             flushed.map_err(|error| failed("flush", parent, &error))?;
         }
-        Self::open(path, Access::Write)
+        Ok(())
     }
 
     pub fn open(path: &Path, access: Access) -> Result<Self> {
+        Self::lock(path, access, true)
+    }
+
+    fn lock(path: &Path, access: Access, locks_directory: bool) -> Result<Self> {
         let directory = fs::File::open(path).map_err(|error| failed("open", path, &error))?;
         let lock = |file: &fs::File| {
             let locked = match access {
@@ -71,7 +92,9 @@ impl MappedDisk {
                 TryLockError::Error(error) => failed("lock", path, &error),
             })
         };
-        lock(&directory)?;
+        if locks_directory {
+            lock(&directory)?;
+        }
         let lock_path = path.join(LOCK);
         let lock_file = match options(access)
             .create(access == Access::Write)
@@ -83,13 +106,29 @@ impl MappedDisk {
         lock_file.as_ref().map(lock).transpose()?;
         let measure = |error| failed("measure", path, &error);
         let volume = fstatvfs(&directory).map_err(|error| measure(error.into()))?;
+        let file_system = FileSystem::of(&directory).map_err(measure)?;
+        if backup_directory::is_incomplete(path) {
+            if access == Access::Read {
+                return Err(StoreError::Io(format!(
+                    "the backup in {} is whole, but was interrupted while its files moved: run `restante backup` again, or start a broker on it",
+                    path.display()
+                )));
+            }
+            backup_directory::complete(path)
+                .map_err(|error| failed("complete the backup in", path, &error))?;
+        }
+        if access == Access::Write && ownership::has_owner(path) {
+            ownership::depose_owner(path, file_system)
+                .map_err(|error| failed("take over", path, &error))?;
+        }
         Ok(Self {
             path: path.into(),
-            file_system: FileSystem::of(&directory).map_err(measure)?,
+            file_system,
             directory,
             _lock: lock_file,
             access,
             capacity: volume.f_blocks.saturating_mul(volume.f_frsize),
+            ownership: None,
             aio: None,
         })
     }
@@ -180,15 +219,11 @@ impl Disk for MappedDisk {
     }
 
     fn list(&self) -> Result<Vec<String>> {
-        let names = fs::read_dir(&self.path).and_then(|entries| {
-            entries
-                .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
-                .collect()
-        });
-        names.map_err(|error| failed("list", &self.path, &error))
+        names_in(&self.path).map_err(|error| failed("list", &self.path, &error))
     }
 
     fn create(&mut self, name: &str) -> Result<Box<dyn File>> {
+        self.check_ownership()?;
         let path = self.path.join(name);
         let created = options(self.access).create(true).truncate(true).open(&path);
         let prepared =
@@ -209,12 +244,14 @@ impl Disk for MappedDisk {
     }
 
     fn rename(&mut self, from: &str, to: &str) -> Result<()> {
+        self.check_ownership()?;
         let from = self.path.join(from);
         fs::rename(&from, self.path.join(to))
             .map_err(|error| full_or_failed("rename", &from, &error))
     }
 
     fn remove(&mut self, name: &str) -> Result<()> {
+        self.check_ownership()?;
         let path = self.path.join(name);
         match fs::remove_file(&path) {
             Err(error) if error.kind() != ErrorKind::NotFound => {
@@ -226,6 +263,29 @@ impl Disk for MappedDisk {
 
     fn flush_directory(&mut self) -> Box<dyn Flush> {
         start_flush(self.aio.as_ref(), &self.directory, Scope::All, &self.path)
+    }
+
+    fn is_shared(&self) -> bool {
+        self.ownership.is_some()
+    }
+
+    fn check_ownership(&self) -> Result<()> {
+        self.ownership
+            .as_ref()
+            .map_or(Ok(()), Ownership::check)
+            .map_err(|error| {
+                StoreError::Io(format!(
+                    "another broker has taken over {}, or its storage is cut off: {error}",
+                    self.path.display()
+                ))
+            })
+    }
+
+    fn give_up_ownership(&mut self) -> Result<()> {
+        self.ownership
+            .take()
+            .map_or(Ok(()), Ownership::give_up)
+            .map_err(|error| failed("hand over", &self.path, &error))
     }
 
     fn flush_notifier(&self) -> Option<BorrowedFd<'_>> {

@@ -4,9 +4,11 @@
 //! sector. That holds for a file's bytes and length, and for the directory's names.
 
 mod aio;
+pub mod backup_directory;
 mod file_system;
 mod mapped;
 mod memory;
+mod ownership;
 
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
@@ -47,6 +49,21 @@ pub trait Disk {
     /// Starts to make the directory's present names durable.
     #[track_caller]
     fn flush_directory(&mut self) -> Box<dyn Flush>;
+
+    /// Whether another host may take the store over.
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    /// Fails if another broker has taken the store over.
+    fn check_ownership(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Everything is flushed, and nothing more will be written.
+    fn give_up_ownership(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Becomes readable each time a flush ends. `None` if flushes end before they return.
     fn flush_notifier(&self) -> Option<BorrowedFd<'_>> {
@@ -99,4 +116,10 @@ impl Flush for Result<()> {
     fn wait(&mut self) -> Self {
         self.clone()
     }
+}
+
+fn names_in(directory: &std::path::Path) -> std::io::Result<Vec<String>> {
+    std::fs::read_dir(directory)?
+        .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+        .collect()
 }

@@ -37,6 +37,8 @@ pub enum Subscription {
     /// Is owed the messages that a link has yet to get to another broker.
     Forwarder(Box<Forwarder>),
     SetAside(Box<SetAside>),
+    /// Is owed the last value of each topic that has one.
+    LastValues,
 }
 
 /// The backlog that a durable had when it was reset.
@@ -56,6 +58,14 @@ pub enum Namespace {
     Broker,
     /// The user to whom the names of temporary destinations with one prefix belong.
     TemporaryNames,
+    /// The entries of the audit trail, by number.
+    Audit,
+    /// The routes that operators have created.
+    Routes,
+    /// The sessions that outlast their connections, by client ID.
+    Sessions,
+    /// What a protocol keeps with such a session.
+    SessionNotes,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

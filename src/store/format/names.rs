@@ -13,6 +13,9 @@ pub const LOCK: &str = "lock";
 /// A directory that exists while a repair replaces the files. Meanwhile they are no store.
 pub const UNFINISHED_REPAIR: &str = "unfinished-repair";
 
+/// Marks a directory that a backup has written and no broker has served, and lists its files.
+pub const BACKUP_MARK: &str = "backup";
+
 /// Ends the name of a file that is still being written, and means nothing after a crash.
 pub const TEMP_SUFFIX: &str = ".tmp";
 

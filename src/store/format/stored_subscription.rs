@@ -22,6 +22,7 @@ enum Stored<'a> {
     Forwarder(Cow<'a, Forwarder>),
     Durable(Cow<'a, Durable>),
     SetAside(Cow<'a, SetAside>),
+    LastValues,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -66,6 +67,7 @@ impl Serialize for Subscription {
         let stored = match self {
             Self::Durable(it) => Stored::Durable(Cow::Borrowed(it)),
             Self::Queue => Stored::Queue,
+            Self::LastValues => Stored::LastValues,
             Self::Transient => Stored::Transient,
             Self::Retention => Stored::Retention,
             Self::Schedule => Stored::Schedule,
@@ -82,6 +84,7 @@ impl<'de> Deserialize<'de> for Subscription {
         Ok(match Stored::deserialize(deserializer)? {
             Stored::DurableOfVersion1(old) => Self::Durable(Box::new(old.into())),
             Stored::Queue => Self::Queue,
+            Stored::LastValues => Self::LastValues,
             Stored::Transient => Self::Transient,
             Stored::Retention => Self::Retention,
             Stored::Schedule => Self::Schedule,

@@ -118,6 +118,13 @@ impl Store {
         }
         let mut is_complete = false;
         for _ in 0..RECORDS_PER_STEP {
+            if job
+                .heads
+                .first_key_value()
+                .is_some_and(|(_, (next, _))| !self.is_warm(next))
+            {
+                break;
+            }
             let Some(stored) = self.next_to_copy(job) else {
                 let seal = |body: &mut Vec<u8>| encode(&Record::Sealed, body);
                 Head::at(written + out.len()).frame(salt, &mut out, seal);
@@ -140,7 +147,9 @@ impl Store {
             }
         }
         self.healthy()?;
-        job.file.append(&mut self.space, &out)?;
+        if !out.is_empty() {
+            job.file.append(&mut self.space, &out)?;
+        }
         Ok(is_complete)
     }
 

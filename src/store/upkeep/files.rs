@@ -193,9 +193,14 @@ impl Store {
 
     /// Cuts a file down a step at a time, because unlinking a large one holds the loop.
     pub(super) fn delete_slice(&mut self) -> Result<bool> {
-        if let Some(name) = self.maintenance.trash.last().cloned() {
-            if self.truncate_step(&name)? {
-                self.maintenance.trash.pop();
+        if let Some(index) = self
+            .maintenance
+            .trash
+            .iter()
+            .rposition(|name| !self.maintenance.is_pinned(name))
+        {
+            if self.truncate_step(&self.maintenance.trash[index].clone())? {
+                self.maintenance.trash.remove(index);
             }
             return Ok(true);
         }
@@ -236,7 +241,11 @@ impl Store {
             return None;
         }
         let mut names = retired.iter().map(|(name, ())| *name);
-        names.find(|name| !deleted.contains(name) && kept().all(|it| it != name))
+        names.find(|name| {
+            !deleted.contains(name)
+                && kept().all(|it| it != name)
+                && !self.maintenance.is_pinned(&name.file())
+        })
     }
 
     /// Returns whether the file is gone.

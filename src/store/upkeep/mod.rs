@@ -18,6 +18,7 @@ use self::plan::SegmentUsage;
 use self::spares::Spares;
 use self::sweep::Sweep;
 
+use super::backup::PinnedFiles;
 use super::error::{Result, StoreError};
 use super::format::names::SegmentName;
 use super::{Need, Position, Revision, Store};
@@ -28,6 +29,8 @@ const REVIEW_INTERVAL: Duration = Duration::from_millis(100);
 const CHECKPOINT_PAUSE: Duration = Duration::from_millis(500);
 /// How long the log is quiet after a flush before a mark says that it was flushed.
 const MARK_DELAY: Duration = Duration::from_millis(5);
+/// How often an idle broker on shared storage makes sure that it has no successor.
+const OWNERSHIP_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_STEPS_PER_TURN: u64 = 64;
 /// With room for fewer segments than this, the disk counts as short of room.
 const COMFORTABLE_SEGMENTS: u64 = 4;
@@ -68,6 +71,9 @@ pub(super) struct Maintenance {
     /// At the last review, some room could be had back by checkpoints and compaction.
     can_reclaim: bool,
     pub is_short_of_room: bool,
+    /// The files that a backup is copying.
+    pub pinned: Option<PinnedFiles>,
+    ownership_checked_at: Moment,
     /// Files to delete, a step at a time.
     trash: Vec<String>,
     /// The retired segments whose files are gone, but perhaps not durably.
@@ -94,6 +100,12 @@ impl Maintenance {
             checkpoints,
             ..Self::default()
         }
+    }
+
+    fn is_pinned(&self, name: &str) -> bool {
+        self.pinned
+            .as_ref()
+            .is_some_and(|pinned| pinned.contains(name))
     }
 
     pub fn request_review(&mut self) {
@@ -123,9 +135,10 @@ impl Store {
         let mark = self
             .wants_mark()
             .then(|| maintenance.latest.1.after(MARK_DELAY));
-        review
+        let backup = maintenance.pinned.as_ref().map(|pinned| pinned.until);
+        [review, mark, backup, self.next_ownership_check()]
             .into_iter()
-            .chain(mark)
+            .flatten()
             .min()
             .unwrap_or(Moment::NEVER)
     }
@@ -175,7 +188,26 @@ impl Store {
             && !self.is_out_of_room()
     }
 
+    fn next_ownership_check(&self) -> Option<Moment> {
+        self.space.disk.is_shared().then(|| {
+            self.maintenance
+                .ownership_checked_at
+                .after(OWNERSHIP_INTERVAL)
+        })
+    }
+
     fn run_tasks(&mut self, now: Moment) -> Result<()> {
+        if self.next_ownership_check().is_some_and(|due| due <= now) {
+            self.maintenance.ownership_checked_at = now;
+            self.space.disk.check_ownership()?;
+        }
+        // A backup gives way when the room that it holds back is needed.
+        if self.maintenance.pinned.as_ref().is_some_and(|pinned| {
+            pinned.until <= now || self.is_full() && !self.state.placement.retired.is_empty()
+        }) {
+            self.end_backup();
+        }
+
         let is_quiet = self.maintenance.latest.0 == self.revision();
         if !is_quiet {
             self.maintenance.latest = (self.revision(), now);

@@ -51,7 +51,8 @@ impl Store {
     /// Returns whether the retired segment's file is to be left as it is.
     pub(super) fn keep_for_reuse(&mut self, retired: SegmentName) -> Result<bool> {
         let spares = &mut self.maintenance.spares;
-        if !spares.is_high_rate || spares.kept.len() == MAX_KEPT {
+        // A deposed owner could still rename such a file into the place of its successor's segment.
+        if !spares.is_high_rate || self.space.disk.is_shared() || spares.kept.len() == MAX_KEPT {
             return Ok(false);
         }
         let file = self.space.disk.open(&retired.file())?;

@@ -26,6 +26,8 @@ pub struct Trace {
 #[derive(Serialize)]
 struct CopyReport {
     destination: String,
+    /// The destination from which a route, a virtual topic or a failure has brought it here.
+    original_destination: Option<String>,
     state: CopyState,
     stored_at: Timestamp,
     expires: Option<Timestamp>,
@@ -190,6 +192,7 @@ impl CopyReport {
     fn new(destination: String, stored_at: Timestamp, message: &Message<'_>) -> Self {
         Self {
             destination,
+            original_destination: message.original_destination.map(|it| it.to_string()),
             state: CopyState::Published,
             stored_at,
             expires: message.expires,

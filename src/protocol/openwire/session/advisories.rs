@@ -1,19 +1,21 @@
-//! Advisories about temporary destinations. A client refuses to send to another connection's
+//! Advisories, as ActiveMQ's clients expect them. A client refuses to send to another connection's
 //! temporary destination until one has announced it.
 
 use std::ops::RangeInclusive;
 
 use super::connection::{Connection, Member};
-use crate::broker::{Refusal, RefusalKind};
-use crate::message::{self, Address, AddressKind, Message};
+use crate::broker::{ADVISORY_PREFIX, Advisory, Refusal, RefusalKind, WatchId};
+use crate::message::{self, Address, AddressKind, Message, Properties, Value};
 use crate::protocol::Context;
 use crate::protocol::openwire::codec::*;
 
-const QUEUE_ADVISORIES: &str = "ActiveMQ.Advisory.TempQueue";
-const TOPIC_ADVISORIES: &str = "ActiveMQ.Advisory.TempTopic";
+const TEMPORARY_QUEUES: &str = "ActiveMQ.Advisory.TempQueue";
+const TEMPORARY_TOPICS: &str = "ActiveMQ.Advisory.TempTopic";
+/// The broker's consumers are advised of under this connection's name.
+const ADVISED_CONNECTION: &str = "ID:advised";
 
-/// A client opens one by itself; an application seldom adds any.
-const MAX_WATCHERS: usize = 16;
+/// A client opens one by itself, and an application may add one for each destination that it watches.
+const MAX_WATCHERS: usize = 1000;
 
 #[derive(Default)]
 pub struct Advisories {
@@ -23,15 +25,18 @@ pub struct Advisories {
     sent: i64,
 }
 
-/// A consumer of advisories. The broker does not know it, and its prefetch does not bind.
+/// A consumer of advisories. Its prefetch does not bind.
 struct Watcher {
     member: Member,
     topics: Address,
+    /// It has none if it watches only temporary destinations.
+    watch: Option<WatchId>,
 }
 
-pub fn are_about_temporaries(address: Address<&str>) -> bool {
-    let topics = [QUEUE_ADVISORIES, TOPIC_ADVISORIES].map(Address::topic);
-    address.parts().all(|part| topics.contains(&part))
+pub fn are_advisories(address: Address<&str>) -> bool {
+    address
+        .parts()
+        .all(|part| part.kind == AddressKind::Topic && part.name.starts_with(ADVISORY_PREFIX))
 }
 
 impl Advisories {
@@ -39,14 +44,18 @@ impl Advisories {
         self.watchers.iter().any(|watcher| watcher.member == member)
     }
 
-    pub fn remove_watchers(&mut self, members: &RangeInclusive<Member>) {
-        self.watchers
-            .retain(|watcher| !members.contains(&watcher.member));
+    pub fn remove_watchers(&mut self, members: &RangeInclusive<Member>, context: &mut Context<'_>) {
+        let removed = self
+            .watchers
+            .extract_if(.., |watcher| members.contains(&watcher.member));
+        removed
+            .filter_map(|watcher| watcher.watch)
+            .for_each(|watch| context.client.unwatch(watch));
     }
 }
 
 impl Connection {
-    /// Announces the destinations that exist already, ahead of the answer to the request.
+    /// Announces the temporary destinations that exist already, ahead of the answer to the request.
     pub fn add_watcher(
         &mut self,
         member: Member,
@@ -54,46 +63,125 @@ impl Connection {
         context: &mut Context<'_>,
     ) -> Result<(), Refusal> {
         if self.advisories.watchers.len() >= MAX_WATCHERS {
-            let reason = format!("a connection can have {MAX_WATCHERS} advisory consumers");
-            return Err(RefusalKind::NoRoom.because(reason));
+            return Err(RefusalKind::NoRoom.because(format!(
+                "a connection can have {MAX_WATCHERS} advisory consumers"
+            )));
         }
-        let topics = topics.owned();
-        let watcher = Watcher { member, topics };
+        let temporaries = [TEMPORARY_QUEUES, TEMPORARY_TOPICS].map(Address::topic);
+        let wants_more = topics.parts().any(|part| !temporaries.contains(&part));
+        let watch = wants_more
+            .then(|| context.client.watch(topics))
+            .transpose()?;
         self.advisories.epoch = context.client.now().wall.0.cast_signed();
-        for address in context.client.watch_temporaries()? {
-            self.advisories.sent += 1;
-            self.write_advisory(
-                &watcher,
-                address.borrowed(),
-                true,
-                &mut context.output.bytes,
-            );
+        if temporaries.iter().any(|topic| topics.covers(*topic)) {
+            for address in context.client.watch_temporaries()? {
+                self.advise_of_temporary(
+                    member,
+                    topics,
+                    address.borrowed(),
+                    true,
+                    &mut context.output.bytes,
+                );
+            }
         }
-        self.advisories.watchers.push(watcher);
+        self.advisories.watchers.push(Watcher {
+            member,
+            topics: topics.owned(),
+            watch,
+        });
         Ok(())
     }
 
-    pub fn advise(&mut self, address: Address<&str>, exists: bool, out: &mut Vec<u8>) {
-        self.advisories.sent += 1;
-        for watcher in &self.advisories.watchers {
-            self.write_advisory(watcher, address, exists, out);
-        }
-    }
-
-    fn write_advisory(
-        &self,
-        to: &Watcher,
+    pub fn advise_all_of_temporary(
+        &mut self,
         address: Address<&str>,
         exists: bool,
         out: &mut Vec<u8>,
     ) {
-        let topic = Address::topic(match address.kind {
-            AddressKind::TemporaryQueue => QUEUE_ADVISORIES,
-            _ => TOPIC_ADVISORIES,
-        });
-        if !to.topics.borrowed().covers(topic) {
-            return;
+        for (member, topics) in Vec::from_iter(
+            self.advisories
+                .watchers
+                .iter()
+                .map(|it| (it.member, it.topics.clone())),
+        ) {
+            self.advise_of_temporary(member, topics.borrowed(), address, exists, out);
         }
+    }
+
+    pub fn advise(&mut self, watch: WatchId, advisory: &Advisory, out: &mut Vec<u8>) {
+        let Some(watcher) = self
+            .advisories
+            .watchers
+            .iter()
+            .find(|it| it.watch == Some(watch))
+        else {
+            return;
+        };
+        let (member, destination) = (watcher.member, advisory.destination.borrowed());
+        let Some(advised) = &advisory.consumer else {
+            return self.write_advisory(
+                member,
+                &advisory.topic,
+                &[],
+                destination_info(destination, advisory.exists),
+                out,
+            );
+        };
+        let consumer = ConsumerId {
+            connection: ADVISED_CONNECTION.into(),
+            session: 1,
+            value: advised.id.0.cast_signed(),
+        };
+        let command = match advisory.exists {
+            true => Command::ConsumerInfo(ConsumerInfo {
+                consumer,
+                destination: Some(destination.into()),
+                selector: advised.selector.as_deref().map(Into::into),
+                subscription_name: advised.durable_name.as_deref().map(Into::into),
+                ..ConsumerInfo::default()
+            }),
+            false => Command::RemoveInfo(RemoveInfo {
+                object: Some(ObjectId::Consumer(consumer)),
+                ..RemoveInfo::default()
+            }),
+        };
+        let count = Value::Int(advised.count.try_into().unwrap_or(i32::MAX));
+        self.write_advisory(
+            member,
+            &advisory.topic,
+            &Properties::default().changed(&[("consumerCount", Some(count))]),
+            command,
+            out,
+        );
+    }
+
+    fn advise_of_temporary(
+        &mut self,
+        to: Member,
+        topics: Address<&str>,
+        address: Address<&str>,
+        exists: bool,
+        out: &mut Vec<u8>,
+    ) {
+        let topic = if address.kind == AddressKind::TemporaryQueue {
+            TEMPORARY_QUEUES
+        } else {
+            TEMPORARY_TOPICS
+        };
+        if topics.covers(Address::topic(topic)) {
+            self.write_advisory(to, topic, &[], destination_info(address, exists), out);
+        }
+    }
+
+    fn write_advisory(
+        &mut self,
+        to: Member,
+        topic: &str,
+        properties: &[u8],
+        command: Command<'_>,
+        out: &mut Vec<u8>,
+    ) {
+        self.advisories.sent += 1;
         let message = Message {
             id: message::MessageId {
                 connection: "ID:advisory",
@@ -102,18 +190,25 @@ impl Connection {
                 ..message::MessageId::default()
             },
             type_name: Some("Advisory"),
+            properties: Properties(properties),
             ..Message::default()
         };
-        let info = DestinationInfo {
-            destination: Some(address.into()),
-            operation: match exists {
-                true => DestinationOperation::Add,
-                false => DestinationOperation::Remove,
-            },
-            ..DestinationInfo::default()
-        };
-        let mut wire = WireMessage::from_neutral(&message, topic, self.dialect.spelling);
-        wire.fields.advised = Some(Box::new(Command::DestinationInfo(info)));
-        self.write_dispatch(to.member, Some(wire), out);
+        let mut wire =
+            WireMessage::from_neutral(&message, Address::topic(topic), self.dialect.spelling);
+        wire.fields.advised = Some(Box::new(command));
+        self.write_dispatch(to, Some(wire), out);
     }
+}
+
+fn destination_info(address: Address<&str>, exists: bool) -> Command<'_> {
+    let operation = if exists {
+        DestinationOperation::Add
+    } else {
+        DestinationOperation::Remove
+    };
+    Command::DestinationInfo(DestinationInfo {
+        destination: Some(address.into()),
+        operation,
+        ..DestinationInfo::default()
+    })
 }

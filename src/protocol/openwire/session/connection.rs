@@ -51,6 +51,8 @@ pub struct Connection {
     pub members: BTreeMap<broker::ConsumerId, Member>,
     /// The producers that wait for acks once their window is full.
     pub windowed: BTreeSet<Member>,
+    /// The frames that reopen a window, each for when its send is resolved.
+    pub withheld_acks: BTreeMap<broker::Ticket, Vec<u8>>,
     pub advisories: Advisories,
     pub transaction: TransactionName,
     pub scratch: Scratch,
@@ -100,6 +102,7 @@ impl Connection {
             consumers: BTreeMap::new(),
             members: BTreeMap::new(),
             windowed: BTreeSet::new(),
+            withheld_acks: BTreeMap::new(),
             advisories: Advisories::default(),
 
             transaction: TransactionName::default(),

@@ -27,7 +27,7 @@ impl Connection {
         if self.consumers.contains_key(&member) || self.advisories.is_watcher(member) {
             return Ok(());
         }
-        if advisories::are_about_temporaries(address) {
+        if advisories::are_advisories(address) && info.subscription_name.is_none() {
             return self.add_watcher(member, address, context);
         }
         let spec = ConsumerSpec {
@@ -57,7 +57,7 @@ impl Connection {
             self.members.remove(&consumer);
             context.client.close_consumer(consumer, seen);
         }
-        self.advisories.remove_watchers(&members);
+        self.advisories.remove_watchers(&members, context);
     }
 
     /// A failover client restores a busy consumer with prefetch 0, and sends the real one later.
@@ -90,7 +90,7 @@ impl Connection {
         if !self.dialect.is_java() {
             message.id = message.id.original();
         }
-        let marked = (delivery.earlier.was_interrupted && self.dialect.is_java()).then(|| {
+        let marked = (delivery.is_retry && self.dialect.is_java()).then(|| {
             message
                 .properties
                 .changed(&[(COUNT_IS_NO_FAILURE, Some(Value::Long(0)))])

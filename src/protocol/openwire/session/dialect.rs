@@ -101,7 +101,7 @@ impl Dialect {
     pub fn answer(self, request: Request, answer: &Answer, out: &mut Vec<u8>) {
         let (header, correlation) = (Header::default(), request.header.id);
         match answer {
-            Answer::Done | Answer::Pending => {
+            Answer::Done | Answer::Pending | Answer::Deferred(_) => {
                 encode(
                     &Response {
                         header,

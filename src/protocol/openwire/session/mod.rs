@@ -13,6 +13,7 @@ mod producers;
 mod tests;
 mod transactions;
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use log::{debug, warn};
@@ -21,7 +22,7 @@ use self::connection::Connection;
 pub(super) use self::dialect::BEAT;
 use self::dialect::Dialect;
 use super::codec::{self, Command, Header, SIZE_BYTES, SendHead, TransactionId};
-use crate::broker::{Completion, Event, Refusal, RefusalKind, Seen};
+use crate::broker::{Completion, Event, Refusal, RefusalKind, Seen, Ticket};
 use crate::config::Config;
 use crate::message::Xid;
 
@@ -41,6 +42,9 @@ pub struct OpenWireSession {
     phase: Phase,
     /// The request that the broker has yet to finish.
     pending: Option<Request>,
+    /// The client has removed its connection, which ends when the pending request does.
+    farewell: Option<Seen>,
+    deferred: BTreeMap<Ticket, Request>,
     /// What is still to come of a frame that is thrown away as it arrives.
     skipping: usize,
 }
@@ -67,6 +71,7 @@ struct Request {
 enum Answer {
     Done,
     Pending,
+    Deferred(Ticket),
     Vote(i32),
     Prepared(Vec<Xid>),
 }
@@ -82,6 +87,7 @@ impl From<Completion> for Answer {
         match completion {
             Completion::Done => Self::Done,
             Completion::Pending => Self::Pending,
+            Completion::Deferred(ticket) => Self::Deferred(ticket),
         }
     }
 }
@@ -95,6 +101,8 @@ impl OpenWireSession {
             dialect: Dialect::default(),
             phase: Phase::Greeting,
             pending: None,
+            farewell: None,
+            deferred: BTreeMap::new(),
             skipping: 0,
         }
     }
@@ -178,8 +186,13 @@ impl OpenWireSession {
                 connection::log_in(info, context).map(Answer::from)
             }
             (Command::RemoveInfo(info), Phase::Connected(_)) if connection::is_farewell(info) => {
-                self.log_out(connection::seen(info), context);
-                Ok(Answer::Done)
+                let (seen, completion) = (connection::seen(info), context.client.finish_sends());
+                if completion == Completion::Done {
+                    self.log_out(seen, context)
+                } else {
+                    self.farewell = Some(seen)
+                }
+                Ok(completion.into())
             }
             (Command::RemoveInfo(_), Phase::Anonymous) => Ok(Answer::Done),
             (_, Phase::Connected(connection)) => connection.serve(command, context),
@@ -211,9 +224,13 @@ impl OpenWireSession {
         outcome: Result<Answer, Refusal>,
         context: &mut Context<'_>,
     ) {
-        if matches!(outcome, Ok(Answer::Pending)) {
-            self.pending = Some(request);
-            return;
+        match outcome {
+            Ok(Answer::Pending) => return self.pending = Some(request),
+            Ok(Answer::Deferred(ticket)) => {
+                self.deferred.insert(ticket, request);
+                return;
+            }
+            _ => {}
         }
         if matches!(self.phase, Phase::LoggingIn(_)) {
             self.finish_login(outcome.is_ok());
@@ -294,6 +311,9 @@ impl Session for OpenWireSession {
 
     fn on_finished(&mut self, outcome: Result<(), Refusal>, context: &mut Context<'_>) {
         let request = self.pending.take().expect("a request is pending");
+        if let Some(seen) = self.farewell.take() {
+            self.log_out(seen, context);
+        }
         self.conclude(request, outcome.map(Answer::from), context);
     }
 
@@ -308,7 +328,20 @@ impl Session for OpenWireSession {
                 connection.dispatch_end(consumer, out);
             }
             (Event::Temporary { address, exists }, Phase::Connected(connection)) => {
-                connection.advise(address, exists, out);
+                connection.advise_all_of_temporary(address, exists, out);
+            }
+            (Event::Advisory(watch, advisory), Phase::Connected(connection)) => {
+                connection.advise(watch, advisory, out)
+            }
+            (Event::Resolved(ticket, outcome), Phase::Connected(connection)) => {
+                out.extend(connection.withheld_acks.remove(&ticket).unwrap_or_default());
+                match (self.deferred.remove(&ticket), outcome) {
+                    (Some(request), Ok(())) if request.header.response_required => {
+                        self.dialect.answer(request, &Answer::Done, out)
+                    }
+                    (Some(request), Err(refusal)) => self.dialect.refuse(request, &refusal, out),
+                    _ => {}
+                }
             }
             _ => {}
         }

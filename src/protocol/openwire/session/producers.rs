@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::Answer;
 use super::connection::{Connection, Member, required};
-use crate::broker::{Refusal, RefusalKind};
+use crate::broker::{Completion, Refusal, RefusalKind};
 use crate::protocol::Context;
 use crate::protocol::openwire::codec::*;
 
@@ -53,7 +53,7 @@ impl Connection {
         &mut self,
         wire: &WireMessage<'_>,
         context: &mut Context<'_>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<Completion, Refusal> {
         let to = required(&wire.head.destination)?;
         let message = wire.to_neutral(&mut self.scratch);
         let message = message
@@ -68,7 +68,7 @@ impl Connection {
         &mut self,
         head: &SendHead<'_>,
         payload_len: usize,
-        outcome: Result<(), Refusal>,
+        outcome: Result<Completion, Refusal>,
         context: &mut Context<'_>,
     ) -> Result<Answer, Refusal> {
         if !head.header.response_required
@@ -81,10 +81,18 @@ impl Connection {
                 producer: producer.clone(),
                 size: size.try_into().unwrap_or(i32::MAX),
             };
-            encode(&ack, self.dialect.version, &mut context.output.bytes);
+            // A send that waits for room holds its part of the window.
+            let out = match outcome {
+                Ok(Completion::Deferred(ticket)) => self.withheld_acks.entry(ticket).or_default(),
+                _ => &mut context.output.bytes,
+            };
+            encode(&ack, self.dialect.version, out);
+        }
+        if let Ok(deferred @ Completion::Deferred(_)) = outcome {
+            return Ok(deferred.into());
         }
         let transaction = head.transaction.as_ref();
-        self.defer_to_commit(head.header, transaction, outcome, context)
+        self.defer_to_commit(head.header, transaction, outcome.map(drop), context)
             .map(Answer::from)
     }
 }

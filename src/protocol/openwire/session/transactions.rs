@@ -57,7 +57,7 @@ impl Connection {
             (_, None) => return Err(RefusalKind::Invalid.because("the transaction id is missing")),
             (Begin, Some(id)) => client.begin(id)?.into(),
             // The client only wants to know that what it sent before has arrived.
-            (End, Some(_)) => Answer::Done,
+            (End, Some(id)) => client.end_transaction(id).into(),
             (Prepare, Some(id)) => Answer::Vote(match client.prepare(id)? {
                 Vote::Prepared => XA_OK,
                 Vote::ReadOnly => XA_RDONLY,

@@ -1,12 +1,17 @@
 //! Delayed delivery. A delayed message waits in a side of its destination, where it blocks no cursor.
 
-use std::time::Duration;
+mod firing;
+pub mod management;
+pub mod terms;
 
-use super::{copy_of, move_staged};
+use std::collections::VecDeque;
+
+use self::terms::{CRON, DELAY, JOB_ID};
+use super::copy_of;
 use crate::broker::core::Core;
 use crate::broker::destinations::{self, SideKind};
 use crate::broker::upkeep::{self, RETRY_WHEN_FULL, Task};
-use crate::broker::{Refusal, RefusalKind};
+
 use crate::budget::Budget;
 use crate::message::{Address, Message, Properties, Timestamp, Value};
 use crate::store::catalog::Subscription;
@@ -16,9 +21,6 @@ use crate::store::{
 };
 use crate::time::Moment;
 
-pub const DELAY_PROPERTY: &str = "AMQ_SCHEDULED_DELAY";
-/// Starts the names of all of ActiveMQ's scheduling properties.
-const SCHEDULING_PREFIX: &str = "AMQ_SCHEDULE";
 /// How many of the soonest messages are kept in order on the heap.
 const MAX_SOONEST: usize = 1 << 16;
 
@@ -32,6 +34,8 @@ pub struct Schedule {
     /// The lanes that the search for the soonest has yet to read, and where it goes on in the last.
     search: Option<(Vec<CursorId>, Seq)>,
     needs_search: bool,
+    /// These go before any message that is due, so that nothing cancelled is published.
+    requests: VecDeque<management::Request>,
 }
 
 impl Schedule {
@@ -44,52 +48,30 @@ impl Schedule {
     }
 }
 
-/// Refuses the scheduling properties that would have an effect which the broker does not give them.
-pub fn delay_of(message: &Message<'_>) -> Result<Option<Duration>, Refusal> {
-    let mut delay = None;
-    for (name, value) in message
-        .properties
-        .iter()
-        .filter(|(name, _)| name.starts_with(SCHEDULING_PREFIX))
-    {
-        let text = if value == Value::Null {
-            String::new()
-        } else {
-            value.to_string()
-        };
-        if matches!(text.trim(), "" | "0") {
-            continue;
-        }
-        if name != DELAY_PROPERTY {
-            let reason = format!(
-                "{name} is not supported: of the scheduling properties, only {DELAY_PROPERTY} is"
-            );
-            return Err(RefusalKind::Invalid.because(reason));
-        }
-        let millis = text.trim().parse().map_err(|_| {
-            RefusalKind::Invalid.because(format!(
-                "{DELAY_PROPERTY} has to be a whole number of milliseconds, 0 or more"
-            ))
-        })?;
-        delay = Some(Duration::from_millis(millis));
-    }
-    Ok(delay)
-}
-
-/// The time to live starts when the delay ends.
+/// The time to live starts when the message is due.
 pub(super) fn delay(
     core: &mut Core,
     destination: DestinationId,
     message: &Message<'_>,
-    delay: Duration,
+    due: Timestamp,
 ) {
-    let properties = message.properties.changed(&[(DELAY_PROPERTY, None)]);
+    let (job, properties) = (message.id.to_string(), message.properties);
+    // Another protocol's message stays as it was sent.
+    let job = properties
+        .get(JOB_ID)
+        .or(message.extension.is_none().then_some(Value::Text(&job)));
+    let delay = properties
+        .get(DELAY)
+        .filter(|_| properties.get(CRON).is_some());
+    let properties = properties.changed(&[(DELAY, delay), (JOB_ID, job)]);
     let message = Message {
-        expires: message.expires.map(|expires| expires.after(delay)),
+        expires: message
+            .expires
+            .map(|expires| expires.after(due.since(core.now.wall))),
         properties: Properties(&properties),
         ..*message
     };
-    keep_until(core, destination, &message, core.now.wall.after(delay));
+    keep_until(core, destination, &message, due);
 }
 
 fn keep_until(core: &mut Core, destination: DestinationId, message: &Message<'_>, due: Timestamp) {
@@ -121,6 +103,12 @@ fn keep_until(core: &mut Core, destination: DestinationId, message: &Message<'_>
 
 /// Publishes the messages that are due. Returns when there is more to do.
 pub fn step(core: &mut Core, budget: &mut Budget) -> Moment {
+    while !core.schedule.requests.is_empty() {
+        if budget.is_spent() {
+            return Moment::ORIGIN;
+        }
+        management::step(core, budget);
+    }
     let Some(subscription) = core.schedule.subscription else {
         return Moment::NEVER;
     };
@@ -152,13 +140,14 @@ pub fn step(core: &mut Core, budget: &mut Budget) -> Moment {
         else {
             continue;
         };
-        let Ok(room) = move_staged(core, cursor, &message, false) else {
+        let Ok(room) = firing::fire(core, cursor, &message) else {
             // It goes behind the others that are due, which may be small enough to fit.
             let retry = core.now.wall.after(RETRY_WHEN_FULL);
             core.schedule
                 .soonest
                 .add((retry, stamp, lane, seq), MAX_SOONEST);
-            return core.now.moment_of(retry);
+            budget.spend(16);
+            continue;
         };
         budget.spend_on_bytes(2 * room.bytes());
     }

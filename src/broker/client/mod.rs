@@ -3,19 +3,28 @@
 //! By default, whatever a connection is told after a request waits until all that has been logged
 //! is durable. The few requests that promise nothing about the disk opt out, here and nowhere else.
 
+mod sessions;
+
 use std::rc::Rc;
 
 use super::core::Core;
-use super::identity::Identity;
+use super::identity::{ClientDigest, Identity};
 use super::links::{self, ENVELOPES};
+use super::publish::schedule::management::{self, MANAGEMENT};
+use super::sending::{self, SendRequest, Sequel};
 use super::subscriptions::durables;
+use super::transaction::Waiter;
 use super::{
     AckKind, Broker, Completion, ConnectionId, ConsumerId, ConsumerSpec, Link, LinkId, Login,
     Refusal, Seen, Selection, Timeout, TransactionId, Vote, consume, destinations, publish,
 };
+use super::{RefusalKind, Ticket};
+use super::{WatchId, advisories, audit};
+use crate::auth::Right;
 use crate::config::Config;
 use crate::message::{Address, Message, Xid};
 use crate::store::Revision;
+use crate::store::catalog::Durable;
 use crate::time::Now;
 
 /// How much costly work one connection's requests may cause in a turn.
@@ -28,6 +37,7 @@ pub struct ClientState {
     /// What has to be durable before the connection is told anything more.
     unconfirmed: Revision,
     is_waiting: bool,
+    certificate_subject: Option<String>,
 }
 
 impl ClientState {
@@ -36,7 +46,17 @@ impl ClientState {
             id,
             unconfirmed: Revision::default(),
             is_waiting: false,
+            certificate_subject: None,
         }
+    }
+
+    /// The connection is told nothing more until this revision is durable.
+    pub fn await_revision(&mut self, revision: Revision) {
+        self.unconfirmed = self.unconfirmed.max(revision);
+    }
+
+    pub fn certify(&mut self, subject: Option<String>) {
+        self.certificate_subject = subject;
     }
 
     /// Whether a request is pending. The connection makes no other until it is finished.
@@ -78,6 +98,11 @@ impl Client<'_> {
         self.state.is_waiting
     }
 
+    /// Whether so many of its sends wait for room that it makes no request until one is resolved.
+    pub fn is_backed_up(&self) -> bool {
+        self.broker.blocked.is_backed_up(self.state.id)
+    }
+
     /// Whether the connection's further requests have to wait for another turn.
     pub fn has_had_its_turn(&self) -> bool {
         self.broker.core.work - self.work_before >= WORK_PER_TURN
@@ -88,6 +113,17 @@ impl Client<'_> {
     pub fn is_throttled(&self) -> bool {
         let store = &self.broker.core.store;
         store.revision() != self.revision_before && store.is_congested()
+    }
+
+    /// Logs something that the client has done wrong, at a rate that cannot flood the log.
+    pub fn warn(&mut self, warning: std::fmt::Arguments<'_>) {
+        let core = &mut self.broker.core;
+        core.warnings.log("clients", warning, core.now);
+    }
+
+    /// Tells the messages that this connection's client ID has published.
+    pub fn digest(&self) -> ClientDigest {
+        ClientDigest::of(self.identity().map_or(0, |identity| identity.digest))
     }
 
     /// The fence for what the connection is told now.
@@ -131,6 +167,21 @@ impl Client<'_> {
         outcome
     }
 
+    /// Records a refusal of a right.
+    fn audited<T>(&mut self, outcome: Result<T, Refusal>) -> Result<T, Refusal> {
+        if let Err(refusal) = &outcome
+            && let Ok(identity) = self.identity()
+        {
+            audit::note_refusal(
+                &mut self.broker.core,
+                identity.user(),
+                identity.peer,
+                refusal,
+            );
+        }
+        outcome
+    }
+
     fn identity(&self) -> Result<Rc<Identity>, Refusal> {
         Ok(self
             .broker
@@ -155,10 +206,14 @@ impl Client<'_> {
 /// Logging in and out, and destinations.
 impl Client<'_> {
     pub fn connect(&mut self, login: Login) -> Result<Completion, Refusal> {
-        let outcome = self
-            .broker
-            .logins
-            .begin(&mut self.broker.core, self.state.id, login);
+        let outcome = self.broker.logins.begin(
+            &mut self.broker.core,
+            self.state.id,
+            Login {
+                certificate_subject: self.state.certificate_subject.clone(),
+                ..login
+            },
+        );
         self.wait_if_pending(outcome)
     }
 
@@ -168,20 +223,45 @@ impl Client<'_> {
         self.durably(|broker, id| broker.disconnect(id, seen));
     }
 
+    /// Ends a login that has only tried a password, so that the connection can log in with a client ID.
+    pub fn log_out_to_log_in(&mut self) {
+        self.broker.disconnect(self.state.id, Seen::Nothing);
+    }
+
     /// A temporary destination belongs to the connection that creates it.
     pub fn create_destination(&mut self, address: Address<&str>) -> Result<(), Refusal> {
         let identity = self.identity()?;
-        self.durably_if(!address.kind.is_temporary(), |broker, id| {
+        let outcome = self.durably_if(!address.kind.is_temporary(), |broker, id| {
             destinations::create(&mut broker.core, id, &identity, address)
-        })
+        });
+        self.audited(outcome)
     }
 
     /// Takes the admin right, or being a temporary destination's owner.
     pub fn delete_destination(&mut self, address: Address<&str>) -> Result<(), Refusal> {
         let identity = self.identity()?;
-        self.durably_if(!address.kind.is_temporary(), |broker, id| {
+        let outcome = self.durably_if(!address.kind.is_temporary(), |broker, id| {
             destinations::delete(&mut broker.core, id, &identity, address)
-        })
+        });
+        self.audited(outcome)
+    }
+
+    /// Starts `Event::Advisory` for these advisory topics, first for all that exists already.
+    pub fn watch(&mut self, topics: Address<&str>) -> Result<WatchId, Refusal> {
+        self.identity()?;
+        destinations::checked_parts(topics, &Identity::default(), Right::Subscribe).map(drop)?;
+        advisories::watch(&mut self.broker.core, self.state.id, topics)
+    }
+
+    pub fn unwatch(&mut self, watch: WatchId) {
+        if self
+            .broker
+            .core
+            .connections
+            .forget_watch(self.state.id, watch)
+        {
+            self.broker.core.watchers.unwatch(watch);
+        }
     }
 
     /// Starts `Event::Temporary` for this connection, and returns those that exist already.
@@ -200,45 +280,106 @@ impl Client<'_> {
     /// A producer announces its destination. This checks the name and the right, and creates it.
     pub fn announce_producer(&mut self, to: Address<&str>) -> Result<(), Refusal> {
         let identity = self.identity()?;
-        publish::announce_producer(&mut self.broker.core, &identity, to)
+        if to == MANAGEMENT {
+            return Ok(());
+        }
+        let outcome = publish::announce_producer(&mut self.broker.core, &identity, to);
+        self.audited(outcome)
     }
 
-    /// A refusal inside a transaction leaves it open; see [`Self::fail_transaction`].
+    /// A refusal inside a transaction leaves it open; see [`Self::fail_transaction`]. A send that has
+    /// to wait for room is deferred, and never pending.
     pub fn publish(
         &mut self,
         to: Address<&str>,
         message: &Message<'_>,
         transaction: Option<&TransactionId>,
-    ) -> Result<(), Refusal> {
-        let identity = self.identity()?;
-        if to == ENVELOPES {
-            let envelope = message.body.bytes.unwrap_or_default();
-            return self
-                .durably(|broker, _| links::take_from_peer(&mut broker.core, &identity, envelope));
+    ) -> Result<Completion, Refusal> {
+        self.send(SendRequest {
+            to,
+            message,
+            transaction,
+            note: None,
+        })
+    }
+
+    /// Publishes, and in the same atomic group gives the connection's session an empty note of this name.
+    pub fn publish_with_note(
+        &mut self,
+        to: Address<&str>,
+        message: &Message<'_>,
+        note: &str,
+    ) -> Result<Completion, Refusal> {
+        self.send(SendRequest {
+            to,
+            message,
+            transaction: None,
+            note: Some(note),
+        })
+    }
+
+    /// It is pending until none of the connection's sends waits for room. A goodbye comes after this.
+    pub fn finish_sends(&mut self) -> Completion {
+        self.state.is_waiting = self.broker.blocked.holds(self.state.id, None);
+        if !self.state.is_waiting {
+            return Completion::Done;
         }
+        self.broker.blocked.follow(self.state.id, Sequel::Finish);
+        Completion::Pending
+    }
+
+    fn send(&mut self, request: SendRequest<'_>) -> Result<Completion, Refusal> {
+        let (id, identity) = (self.state.id, self.identity()?);
         let Broker {
-            core, transactions, ..
+            core,
+            transactions,
+            blocked,
+            ..
         } = &mut *self.broker;
-        if let Some(transaction) = transaction {
-            let id = self.state.id;
-            return publish::route(core, &identity, to, message, |core, routed| {
-                transactions.stage(core, id, &identity, transaction, routed)
-            });
+        let outcome = match request.to {
+            ENVELOPES => {
+                let envelope = request.message.body.bytes.unwrap_or_default();
+                self.durably(|broker, _| {
+                    links::take_from_peer(&mut broker.core, &identity, envelope)
+                })
+                .map(|()| Completion::Done)
+            }
+            MANAGEMENT => {
+                management::request(core, id, &identity, request.message).map(Completion::Deferred)
+            }
+            to => match blocked.patience_at(to) {
+                Some(patience) => blocked
+                    .add(core, id, &identity, request, patience)
+                    .map(Completion::Deferred),
+                None => match sending::send(core, transactions, id, &identity, request) {
+                    Ok(placement) => self.durably_if(
+                        request.message.persistent && placement == publish::Placement::Stored,
+                        |_, _| Ok(Completion::Done),
+                    ),
+                    Err(Refusal {
+                        patience: Some(patience),
+                        ..
+                    }) => blocked
+                        .add(core, id, &identity, request, patience)
+                        .map(Completion::Deferred),
+                    Err(refusal) => Err(refusal),
+                },
+            },
+        };
+        if outcome.is_err() {
+            self.broker.core.unstored.count_refusal();
         }
-        let placement = publish::publish(core, &identity, to, message)?;
-        self.durably_if(
-            message.persistent && placement == publish::Placement::Stored,
-            |_, _| Ok(()),
-        )
+        self.audited(outcome)
     }
 }
 
 /// Consuming. A consumer that is closed, or is another connection's, is passed over.
 impl Client<'_> {
     pub fn consume(&mut self, spec: ConsumerSpec) -> Result<ConsumerId, Refusal> {
-        self.durably_if(spec.durable_name.is_some(), |broker, id| {
+        let outcome = self.durably_if(spec.durable_name.is_some(), |broker, id| {
             consume::open(&mut broker.core, id, spec)
-        })
+        });
+        self.audited(outcome)
     }
 
     pub fn close_consumer(&mut self, consumer: ConsumerId, seen: Seen) {
@@ -249,7 +390,29 @@ impl Client<'_> {
 
     /// Deletes the connection's durable subscription of this name, or the global one.
     pub fn unsubscribe(&mut self, name: &str, is_global: bool) -> Result<(), Refusal> {
-        self.durably(|broker, id| durables::unsubscribe(&mut broker.core, id, name, is_global))
+        let outcome =
+            self.durably(|broker, id| durables::unsubscribe(&mut broker.core, id, name, is_global));
+        self.audited(outcome)
+    }
+
+    /// The definition of the connection's durable subscription of this name, or of the global one.
+    pub fn look_up_durable(&mut self, name: &str, is_global: bool) -> Result<Durable, Refusal> {
+        let outcome = durables::look_up(&self.broker.core, self.state.id, name, is_global);
+        self.audited(outcome)
+    }
+
+    /// Changes what the protocol keeps with the consumer's durable, if it has one.
+    pub fn set_options(&mut self, consumer: ConsumerId, options: &[u8]) {
+        if let Some(consume::Role::Durable(id)) = self
+            .core_for(consumer)
+            .map(|core| core.consumers[consumer].role())
+        {
+            self.durably(|broker, _| {
+                durables::change(&mut broker.core, id, |durable| {
+                    durable.options = options.into()
+                })
+            });
+        }
     }
 
     pub fn set_prefetch(&mut self, consumer: ConsumerId, prefetch: u32) {
@@ -318,8 +481,46 @@ impl Client<'_> {
         }
     }
 
+    /// It is deferred while a send of the transaction waits for room.
+    pub fn end_transaction(&mut self, transaction: &TransactionId) -> Completion {
+        self.after_sends_of(transaction, Sequel::Resolve)
+    }
+
+    fn after_sends_of(
+        &mut self,
+        transaction: &TransactionId,
+        sequel: fn(TransactionId, Ticket) -> Sequel,
+    ) -> Completion {
+        if !self.broker.blocked.holds(self.state.id, Some(transaction)) {
+            return Completion::Done;
+        }
+        let ticket = self.broker.core.connections.issue_ticket();
+        self.broker
+            .blocked
+            .follow(self.state.id, sequel(transaction.clone(), ticket));
+        Completion::Deferred(ticket)
+    }
+
+    /// Drops the transaction's sends that wait for room, after which it can only roll back.
+    fn abandon_sends_of(&mut self, transaction: &TransactionId) {
+        if self.broker.blocked.holds(self.state.id, Some(transaction)) {
+            self.fail_transaction(
+                transaction,
+                &RefusalKind::NoRoom.because("a message was still waiting for room"),
+            );
+            let Broker {
+                core,
+                transactions,
+                blocked,
+                ..
+            } = &mut *self.broker;
+            blocked.abandon(core, transactions, self.state.id, Some(transaction));
+        }
+    }
+
     pub fn prepare(&mut self, transaction: &TransactionId) -> Result<Vote, Refusal> {
         let identity = self.identity()?;
+        self.abandon_sends_of(transaction);
         self.durably(|broker, id| {
             broker
                 .transactions
@@ -330,10 +531,20 @@ impl Client<'_> {
     /// One-phase or two-phase. It is pending while a large transaction's messages take their places.
     pub fn commit(&mut self, transaction: &TransactionId) -> Result<Completion, Refusal> {
         let identity = self.identity()?;
-        let outcome = self.durably(|broker, id| {
-            broker
-                .transactions
-                .commit(&mut broker.core, id, &identity, transaction)
+        if let deferred @ Completion::Deferred(_) = self.after_sends_of(transaction, Sequel::Commit)
+        {
+            return Ok(deferred);
+        }
+        let outcome = self.durably(|broker, connection| {
+            broker.transactions.commit(
+                &mut broker.core,
+                Waiter {
+                    connection,
+                    ticket: None,
+                },
+                &identity,
+                transaction,
+            )
         });
         self.wait_if_pending(outcome)
     }
@@ -341,6 +552,7 @@ impl Client<'_> {
     /// Also serves XA's forget.
     pub fn rollback(&mut self, transaction: &TransactionId) -> Result<(), Refusal> {
         let identity = self.identity()?;
+        self.abandon_sends_of(transaction);
         self.durably(|broker, id| {
             broker
                 .transactions
