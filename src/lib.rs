@@ -44,7 +44,7 @@ pub mod config;
 pub mod message;
 #[doc(hidden)]
 pub mod protocol;
-mod random;
+pub mod random;
 #[doc(hidden)]
 pub mod reactor;
 #[doc(hidden)]

@@ -1,7 +1,9 @@
 //! `restante-tools`: looks into a store, and mends it, while no broker has it open.
 
+mod convert;
 mod dump;
 mod inspect;
+mod kahadb;
 mod load;
 mod names;
 mod rebuild;
@@ -21,12 +23,14 @@ use serde::Serialize;
 
 const TOOLS: Program = Program {
     name: "restante-tools",
-    summary: "Inspects and repairs the store of a Restante broker that is not running",
+    summary: "Inspects, repairs and imports the store of a Restante broker that is not running",
     commands: &[
         inspect::COMMAND,
         dump::COMMAND,
         verify::COMMAND,
         repair::COMMAND,
+        kahadb::COMMAND,
+        convert::COMMAND,
     ],
 };
 

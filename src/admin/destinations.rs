@@ -27,10 +27,10 @@ struct NewDestination {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct PropertyChanges {
-    properties: BTreeMap<String, Value>,
+pub struct PropertyChanges {
+    pub properties: BTreeMap<String, Value>,
     #[serde(default)]
-    replace: bool,
+    pub replace: bool,
 }
 
 impl Row for DestinationReport {
@@ -140,7 +140,7 @@ fn report(call: &Call, id: DestinationId, status: Status, slice: &mut Slice<'_>)
     )
 }
 
-fn as_text(properties: BTreeMap<String, Value>) -> Vec<(String, Option<String>)> {
+pub fn as_text(properties: BTreeMap<String, Value>) -> Vec<(String, Option<String>)> {
     let text = |value| match value {
         Value::Null => None,
         Value::String(text) => Some(text),

@@ -23,6 +23,7 @@ mod maintenance;
 mod messages;
 mod metrics;
 mod overview;
+mod policies;
 pub mod rendering;
 mod routes;
 mod routing;

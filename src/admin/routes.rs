@@ -4,7 +4,7 @@ use super::call::Call;
 use super::task::{Answer, Outcome};
 use super::{
     Response, Status, audit, backlogs, clients, destinations, durables, history, import, links,
-    maintenance, messages, metrics, overview, routing, send, sessions, set_aside,
+    maintenance, messages, metrics, overview, policies, routing, send, sessions, set_aside,
 };
 use crate::broker::operator::Slice;
 
@@ -65,6 +65,8 @@ pub static ROUTES: &[Route] = routes! {
     GET "/api/v1/backup/file" [ID, NAME, &["offset", "length"]] maintenance::read_backup;
     POST "/api/v1/backup/finish" [ID] maintenance::finish_backup;
 
+    GET "/api/v1/policies" [LISTING] policies::list;
+    PATCH "/api/v1/policy" [&["pattern"]] policies::change, json;
     GET "/api/v1/routes" [LISTING] routing::list;
     POST "/api/v1/routes" [] routing::create, json;
     DELETE "/api/v1/route" [&["from", "to"]] routing::delete;

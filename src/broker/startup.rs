@@ -57,7 +57,11 @@ impl Broker {
     pub fn with_store(config: &Config, store: Store, now: Now) -> io::Result<Self> {
         let mut broker = Self {
             logins: Logins::new(Users::new(&config.users).map_err(io::Error::other)?),
-            core: Core::new(config.clone(), store, now),
+            core: Core::new(
+                super::operator::with_stored_policies(config.clone(), &store),
+                store,
+                now,
+            ),
             transactions: Transactions::default(),
             blocked: Default::default(),
             maintenance: Maintenance::new(now),

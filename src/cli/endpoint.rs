@@ -17,6 +17,7 @@ pub struct Service {
     pub default_port: u16,
 }
 
+#[derive(Clone)]
 pub struct Endpoint {
     /// `HOST:PORT`.
     pub address: String,
@@ -76,6 +77,20 @@ impl Service {
             security,
             user: setting("user", "RESTANTE_USER"),
             password: setting("password", "RESTANTE_PASSWORD"),
+        })
+    }
+
+    /// The same login at another address. TLS, once asked for, stays.
+    pub fn moved(&self, endpoint: &Endpoint, url: &str) -> Result<Endpoint, Failure> {
+        let (uses_tls, address) = self.parse(url)?;
+        let security = match &endpoint.security {
+            Security::Plain if uses_tls => Security::tls(None)?,
+            same => same.clone(),
+        };
+        Ok(Endpoint {
+            address,
+            security,
+            ..endpoint.clone()
         })
     }
 

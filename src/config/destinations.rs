@@ -12,13 +12,37 @@ pub struct DestinationRules(Vec<DestinationRule>);
 pub(super) struct DestinationRule {
     pub pattern: Address,
     pub properties: Vec<(String, String)>,
+    pub is_from_file: bool,
 }
 
 impl DestinationRules {
     pub(super) fn extend(&mut self, rules: Vec<DestinationRule>) {
         self.0.extend(rules);
         self.0
-            .sort_by_cached_key(|rule| specificity(&rule.pattern.name));
+            .sort_by_cached_key(|rule| (specificity(&rule.pattern.name), !rule.is_from_file));
+    }
+
+    pub fn set_by_operators(&self) -> impl Iterator<Item = (&Address, &[(String, String)])> {
+        self.0
+            .iter()
+            .filter(|rule| !rule.is_from_file)
+            .map(|rule| (&rule.pattern, &rule.properties[..]))
+    }
+
+    pub fn replace_set_by_operators(
+        &mut self,
+        rules: impl Iterator<Item = (Address, Vec<(String, String)>)>,
+    ) {
+        self.0.retain(|rule| rule.is_from_file);
+        self.extend(
+            rules
+                .map(|(pattern, properties)| DestinationRule {
+                    pattern,
+                    properties,
+                    is_from_file: false,
+                })
+                .collect(),
+        );
     }
 
     /// Whether both give the property the same values, under the same patterns.
@@ -84,7 +108,7 @@ fn specificity(pattern: &str) -> Vec<Word> {
 }
 
 /// Refuses a pattern that would not match what it seems to.
-pub(super) fn check_pattern(pattern: &str) -> Result<(), String> {
+pub fn check_pattern(pattern: &str) -> Result<(), String> {
     let is_partly_wild = |word: &str| word.len() > 1 && word.contains(['*', '>']);
     let cause = if pattern.is_empty() || pattern.trim() != pattern {
         "is empty, or starts or ends with a space"

@@ -208,6 +208,7 @@ fn read_destinations(config: &mut Config, entry: Entry, kind: AddressKind) -> Re
         check_pattern(table.key).map_err(|cause| table.locate(cause))?;
         let name = table.key.to_owned();
         rules.push(DestinationRule {
+            is_from_file: true,
             pattern: Address { kind, name },
             properties: read_properties(table, kind)?,
         });

@@ -2,6 +2,7 @@
 
 mod clients;
 mod destinations;
+pub mod ems;
 mod entry;
 mod file;
 mod links;
@@ -20,7 +21,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 pub use clients::{ClientPolicy, ClientRules, parse_client_id_policy, parse_sharing};
-pub use destinations::DestinationRules;
+pub use destinations::{DestinationRules, check_pattern};
 pub use file::ConfigError;
 pub use links::{Endpoint, LinkKind, LinkSettings};
 pub use listener::Listener;

@@ -39,13 +39,13 @@ fn log_in(api: &Api, user: &str, password: &str) -> Api {
 }
 
 #[test]
-fn with_users_all_but_the_health_check_needs_a_login() {
+fn with_users_all_but_the_probes_and_the_console_s_files_need_a_login() {
     let (broker, api) = start_with_users();
     assert_eq!(api.raw("GET", "/healthz", "").code, 200);
     let routes = restante::admin::ROUTES
         .iter()
         .map(|route| (route.method, route.path));
-    for (method, path) in routes.chain([("GET", "/")]) {
+    for (method, path) in routes {
         let reply = api.raw(method, path, "");
         assert_eq!(reply.code, 401, "{method} {path}");
         assert_contains(&reply.head, "WWW-Authenticate: Basic");
@@ -83,7 +83,10 @@ fn failed_logins_cannot_flood_the_log() {
     let hash = hash_password_with_iterations(PASSWORD, 1);
     let (broker, api) = start_with(&format!("[[user]]\nname = 'a'\npassword_hash = '{hash}'"));
     for _ in 0..200 {
-        assert_eq!(log_in(&api, "a", "wrong").raw("GET", "/", "").code, 401);
+        assert_eq!(
+            log_in(&api, "a", "wrong").raw("GET", "/metrics", "").code,
+            401
+        );
     }
     assert_contains(&broker.log(), "leaving out further warnings about logins");
     assert!((50..200).contains(&broker.log().matches("refused the login").count()));

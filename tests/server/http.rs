@@ -54,7 +54,7 @@ fn a_client_on_the_wrong_port_is_told_so() {
             b"\x16\x03\x01\x02\0",
             "TLS arrived on a port that speaks no TLS",
         ),
-        (clients, b"AMQP\0\x01\0\0", "AMQP arrived"),
+        (http, b"AMQP\0\x01\0\0", "AMQP arrived"),
         (http, b"\x16\x03\x01\x02\0", "TLS arrived"),
         (
             http,

@@ -204,6 +204,8 @@ fn check_history(specimen: &Specimen) {
         .lines()
         .iter()
         .map(|line| line["kind"].to_string())
+        // An upgrade adds attributes to a store of format 1.
+        .filter(|kind| kind != "\"attribute\"")
         .collect();
     assert_eq!(
         kinds.len(),

@@ -1,5 +1,6 @@
 //! `restante-tools` on real files, and the stored format that later releases have to open.
 
+mod convert;
 mod format;
 mod reading;
 mod repair;

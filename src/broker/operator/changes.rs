@@ -271,7 +271,7 @@ fn redefine(core: &mut Core, id: DestinationId, properties: Properties) {
     destinations::apply_policy(core, id);
 }
 
-fn changed(
+pub(super) fn changed(
     mut properties: Properties,
     changes: &[(String, Option<String>)],
     kind: AddressKind,

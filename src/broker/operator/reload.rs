@@ -29,7 +29,8 @@ pub struct ReloadPlan {
 }
 
 impl ReloadPlan {
-    pub fn new(broker: &Broker, mut config: Config) -> Result<Self, String> {
+    pub fn new(broker: &Broker, config: Config) -> Result<Self, String> {
+        let mut config = super::with_stored_policies(config, &broker.core.store);
         config.check()?;
         let users = Users::new(&config.users)?;
         let (core, mut outcome) = (&broker.core, Reloaded::default());
@@ -109,6 +110,13 @@ impl Slice<'_> {
         }
         let core = &mut broker.core;
         core.routes.configure(&core.config, &core.store);
+        self.adopt_rules(&old, outcome)
+    }
+
+    /// The job brings the destinations in line with the rules that have taken the place of `old`'s.
+    pub(super) fn adopt_rules(&mut self, old: &Config, outcome: Reloaded) -> Reload {
+        let broker = &mut *self.broker;
+        let core = &mut broker.core;
         let has_new_rules = old.destinations != core.config.destinations;
         if !old
             .destinations

@@ -7,8 +7,12 @@ use serde_json::{Map, Value, json};
 use super::api::{Api, Query, items};
 use super::verbs::{Answer, Outcome};
 use super::words::Words;
+use super::{backlogs, ems};
 use crate::cli::{Failure, counted};
 use crate::config::parse_duration;
+use crate::message::address::is_pattern;
+
+const CONFLICT: u16 = 409;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -25,11 +29,22 @@ impl Kind {
     }
 }
 
-/// How a durable is written: `clientID:name`.
+/// How a durable is written: `clientID:name`, or its name alone if it is global.
 pub fn title(durable: &Value) -> String {
-    let [client_id, name] =
-        ["client_id", "name"].map(|field| durable[field].as_str().unwrap_or_default());
-    format!("{client_id}:{name}")
+    let name = durable["name"].as_str().unwrap_or_default();
+    durable["client_id"]
+        .as_str()
+        .map_or(name.into(), |client_id| format!("{client_id}:{name}"))
+}
+
+/// How the API names the durable.
+fn identity(durable: &Value) -> Query {
+    let names = ["client_id", "name"]
+        .into_iter()
+        .filter_map(|field| Some((field, durable[field].as_str()?.to_owned())));
+    names
+        .chain([("unrestricted", durable["unrestricted"].to_string())])
+        .collect()
 }
 
 /// The one durable that `written` can mean. Either part may itself hold a colon, so every reading is tried.
@@ -38,6 +53,11 @@ pub fn find_durable(
     written: &str,
     client_id: Option<String>,
 ) -> Result<Query, Failure> {
+    let policies = [("@unrestricted", true), ("@restricted", false)];
+    let suffixed = policies
+        .iter()
+        .find_map(|(suffix, policy)| Some((written.strip_suffix(suffix)?, *policy)));
+    let (written, policy) = suffixed.map_or((written, None), |(name, policy)| (name, Some(policy)));
     let splits = written
         .match_indices(':')
         .map(|(at, _)| (Some(written[..at].to_owned()), &written[at + 1..]));
@@ -51,18 +71,18 @@ pub fn find_durable(
             .collect();
         found.extend_from_slice(items(&api.pages("durables", &query, 10)?));
     }
+    found.retain(|durable| policy.is_none_or(|policy| durable["unrestricted"] == policy));
     let Some(first) = found.first() else {
         return Err(Failure::Failed(format!("there is no durable {written:?}")));
     };
-    // Of two that differ only in their client ID policy, the API picks the restricted one.
-    let identity = |durable: &Value| {
-        ["client_id", "name"].map(|field| {
-            (
-                field,
-                durable[field].as_str().unwrap_or_default().to_owned(),
-            )
-        })
-    };
+    if found
+        .iter()
+        .any(|other| title(other) == title(first) && other["unrestricted"] != first["unrestricted"])
+    {
+        return Err(Failure::Failed(format!(
+            "{written:?} is ambiguous: there is one for each client ID policy, so add @restricted or @unrestricted to its name"
+        )));
+    }
     if found.iter().any(|other| identity(other) != identity(first)) {
         let candidates: Vec<_> = found
             .iter()
@@ -73,7 +93,7 @@ pub fn find_durable(
             candidates.join(" or ")
         )));
     }
-    Ok(identity(first).into())
+    Ok(identity(first))
 }
 
 /// Reads `[CLIENTID:]NAME [CLIENTID]`, which settings may follow.
@@ -117,13 +137,87 @@ fn post(api: &mut Api, route: &str, query: &Query) -> Result<Value, Failure> {
     api.call("POST", route, query, &Value::Null)
 }
 
+/// A destination that a client has made by using it is taken over, and a pattern gets a policy.
 pub fn create(api: &mut Api, words: &mut Words<'_>, kind: Kind) -> Outcome {
-    let (kind, name) = (kind.word(), words.required("the name")?);
-    let body = json!({"name": name, "properties": properties(words)?});
-    Ok(Answer::line(
-        api.call("POST", &format!("{kind}s"), &Query::new(), &body)?,
-        format_args!("Created {kind} {name}"),
-    ))
+    let name = words.required("the name")?;
+    let (properties, notes) = ems::properties(words)?;
+    let changes = json!({"properties": properties});
+    if is_pattern(&name) {
+        return change_properties(api, kind, name, &changes, &notes);
+    }
+    let body = json!({"name": name, "properties": properties});
+    match api.call("POST", &format!("{}s", kind.word()), &Query::new(), &body) {
+        Err(_) if api.last_status == CONFLICT => change_properties(
+            api,
+            kind,
+            name,
+            &changes,
+            &format!(". Note: it existed already{notes}"),
+        ),
+        answer => Ok(Answer::line(
+            answer?,
+            format_args!("Created {} {name}{notes}", kind.word()),
+        )),
+    }
+}
+
+pub fn remove_all(api: &mut Api, words: &mut Words<'_>, kind: Kind, deletes: bool) -> Outcome {
+    let noun = kind.word();
+    let (method, route, done) = if deletes {
+        ("DELETE", noun.to_owned(), "Deleted")
+    } else {
+        ("POST", format!("{noun}/purge"), "Purged")
+    };
+    let key = |row: &Value| vec![("name", row["name"].as_str().unwrap_or_default().to_owned())];
+    for_all(api, words, noun, done, |api, row| {
+        api.call(method, &route, &key(row), &Value::Null)
+    })
+}
+
+pub fn delete_all_durables(api: &mut Api, words: &mut Words<'_>) -> Outcome {
+    for_all(api, words, "durable", "Deleted", |api, row| {
+        api.call("DELETE", "durable", &identity(row), &Value::Null)
+    })
+}
+
+/// `remove` gets each row of the listing that the pattern selects, and answers with what has gone.
+fn for_all(
+    api: &mut Api,
+    words: &mut Words<'_>,
+    noun: &str,
+    done: &str,
+    remove: impl Fn(&mut Api, &Value) -> Result<Value, Failure>,
+) -> Outcome {
+    let query = words
+        .optional()?
+        .map(|pattern| ("pattern", pattern))
+        .into_iter()
+        .collect();
+    words.end()?;
+    let listing = api.pages(&format!("{noun}s"), &query, usize::MAX)?;
+    let mut messages = 0;
+    for row in items(&listing) {
+        messages += remove(api, row)?["purged"].as_u64().unwrap_or(0);
+    }
+    let answer = json!({"count": items(&listing).len(), "purged": messages});
+    let text = format!(
+        "{done} {} with {}",
+        counted(&answer["count"], noun),
+        counted(&answer["purged"], "message")
+    );
+    Ok(Answer::line(answer, text))
+}
+
+/// A setting without a value is true.
+pub fn flag(setting: Option<String>) -> Result<Option<bool>, Failure> {
+    match setting.map(|text| text.to_ascii_lowercase()).as_deref() {
+        None => Ok(None),
+        Some("" | "true") => Ok(Some(true)),
+        Some("false") => Ok(Some(false)),
+        Some(other) => Err(Failure::Usage(format!(
+            "{other:?} is neither true nor false"
+        ))),
+    }
 }
 
 pub fn delete(api: &mut Api, words: &mut Words<'_>, kind: Kind) -> Outcome {
@@ -139,37 +233,53 @@ pub fn purge(api: &mut Api, words: &mut Words<'_>, kind: Kind) -> Outcome {
 
 pub fn set_properties(api: &mut Api, words: &mut Words<'_>, kind: Kind, replace: bool) -> Outcome {
     let name = words.required("the name")?;
+    let (properties, notes) = named_properties(words)?;
     change_properties(
         api,
         kind,
         name,
-        json!({"properties": properties(words)?, "replace": replace}),
+        &json!({"properties": properties, "replace": replace}),
+        &notes,
     )
 }
 
 pub fn remove_properties(api: &mut Api, words: &mut Words<'_>, kind: Kind) -> Outcome {
     let name = words.required("the name")?;
-    let removed: Map<_, _> = words
-        .settings()?
-        .into_iter()
-        .map(|(key, _)| (key, Value::Null))
-        .collect();
-    change_properties(api, kind, name, json!({"properties": removed}))
+    let (mut properties, notes) = named_properties(words)?;
+    properties
+        .values_mut()
+        .for_each(|value| *value = Value::Null);
+    change_properties(api, kind, name, &json!({"properties": properties}), &notes)
 }
 
-fn change_properties(api: &mut Api, kind: Kind, name: String, changes: Value) -> Outcome {
-    if changes["properties"].as_object().is_none_or(Map::is_empty) {
-        return Err(Failure::Usage("no property is named".into()));
+fn named_properties(words: &mut Words<'_>) -> Result<(Map<String, Value>, String), Failure> {
+    match ems::properties(words)? {
+        (properties, notes) if properties.is_empty() && notes.is_empty() => {
+            Err(Failure::Usage("no property is named".into()))
+        }
+        named => Ok(named),
     }
-    let answer = api.call(
-        "PATCH",
-        kind.word(),
-        &vec![("name", name.clone())],
-        &changes,
-    )?;
+}
+
+fn change_properties(
+    api: &mut Api,
+    kind: Kind,
+    name: String,
+    changes: &Value,
+    notes: &str,
+) -> Outcome {
+    let kind = kind.word();
+    let answer = match is_pattern(&name) {
+        true => api.call(
+            "PATCH",
+            "policy",
+            &vec![("pattern", format!("{kind}://{name}"))],
+            changes,
+        )?,
+        false => api.call("PATCH", kind, &vec![("name", name.clone())], changes)?,
+    };
     let text = format!(
-        "Properties of {} {name}: {}",
-        kind.word(),
+        "Properties of {kind} {name}: {}{notes}",
         super::show::as_settings(&answer["properties"])
     );
     Ok(Answer::line(answer, text))
@@ -197,25 +307,25 @@ pub fn create_durable(api: &mut Api, words: &mut Words<'_>) -> Outcome {
             "retroactive",
             "unrestricted",
             "everymember",
+            "shared",
+            "global",
         ],
     )?;
+    let [
+        no_local,
+        retroactive,
+        unrestricted,
+        every_member,
+        shared,
+        global,
+    ] = flags.map(flag);
+    let global = global?;
     let (client_id, name) = match (client_id, name.split_once(':')) {
-        (Some(client_id), _) => (client_id, name.as_str()),
-        (None, Some((client_id, name))) => (client_id.into(), name),
+        (client_id, _) if client_id.is_some() || global == Some(true) => (client_id, name.as_str()),
+        (_, Some((client_id, name))) => (Some(client_id.into()), name),
         // As `restante subscribe --durable` has it.
-        (None, None) => (name.clone(), name.as_str()),
+        (_, None) => (Some(name.clone()), name.as_str()),
     };
-    let [no_local, retroactive, unrestricted, every_member] =
-        flags.map(
-            |flag| match flag.map(|text| text.to_ascii_lowercase()).as_deref() {
-                None => Ok(None),
-                Some("" | "true") => Ok(Some(true)),
-                Some("false") => Ok(Some(false)),
-                Some(other) => Err(Failure::Usage(format!(
-                    "{other:?} is neither true nor false"
-                ))),
-            },
-        );
     let mut body =
         json!({"topic": topic, "client_id": client_id, "name": name, "selector": selector});
     for (field, flag) in [
@@ -223,6 +333,8 @@ pub fn create_durable(api: &mut Api, words: &mut Words<'_>) -> Outcome {
         ("retroactive", retroactive?),
         ("unrestricted", unrestricted?),
         ("every_member", every_member?),
+        ("shared", shared?),
+        ("global", global),
     ] {
         if let Some(flag) = flag {
             body[field] = flag.into();
@@ -293,16 +405,14 @@ pub fn rewind(api: &mut Api, words: &mut Words<'_>) -> Outcome {
 }
 
 pub fn replay(api: &mut Api, words: &mut Words<'_>) -> Outcome {
-    let [selector] = known_settings(words, ["selector"])?;
+    let [selector, queue] = known_settings(words, ["selector", "queue"])?;
     let body = selector.map_or(json!({}), |selector| json!({"selector": selector}));
-    let answer = api.call("POST", "dead-letters/replay", &Query::new(), &body)?;
-    let skipped = answer["reason"]
-        .as_str()
-        .map(|reason| format!(", and skipped {}: {reason}", answer["skipped"]));
+    let query = queue.map(|queue| ("queue", queue)).into_iter().collect();
+    let answer = api.call("POST", "dead-letters/replay", &query, &body)?;
     let text = format!(
         "Replayed {}{}",
         counted(&answer["replayed"], "dead letter"),
-        skipped.unwrap_or_default()
+        backlogs::skipped(&answer)
     );
     Ok(Answer::line(answer, text))
 }

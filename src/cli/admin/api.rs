@@ -34,6 +34,10 @@ impl Api {
         }
     }
 
+    pub fn endpoint(&self) -> &Endpoint {
+        &self.endpoint
+    }
+
     pub fn get(&mut self, route: &str, query: &Query) -> Result<Value, Failure> {
         self.call("GET", route, query, &Value::Null)
     }

@@ -2,8 +2,12 @@
 
 mod actions;
 pub(super) mod api;
+mod backlogs;
+mod ems;
+mod maintenance;
 mod prompt;
 mod show;
+mod top;
 mod verbs;
 mod words;
 
@@ -37,6 +41,8 @@ pub(super) const HTTP: Service = Service {
 struct Shell {
     api: Api,
     prints_json: bool,
+    /// A script goes on after a line that fails.
+    ignores_errors: bool,
 }
 
 #[derive(PartialEq, Eq)]
@@ -48,6 +54,11 @@ enum Flow {
 fn declare_options(options: &mut Options) {
     HTTP.declare_options(options);
     options.optflag("", "json", "print each answer as one line of JSON");
+    options.optflag(
+        "",
+        "ignore",
+        "go on with a script after an error, and fail at its end",
+    );
     options.optopt(
         "",
         "script",
@@ -60,6 +71,7 @@ fn run(matches: &Matches) -> Result<(), Failure> {
     let mut shell = Shell {
         api: Api::new(HTTP.endpoint(matches)?),
         prints_json: matches.opt_present("json"),
+        ignores_errors: matches.opt_present("ignore"),
     };
     match (matches.opt_str("script"), &matches.free[..]) {
         (Some(_), [_, ..]) => Err(Failure::Usage(
@@ -77,6 +89,7 @@ fn run(matches: &Matches) -> Result<(), Failure> {
 
 impl Shell {
     fn run_script(&mut self, name: &str, script: impl BufRead) -> Result<(), Failure> {
+        let mut failures = 0;
         for (number, line) in (1..).zip(script.lines()) {
             let line = line
                 .explain("the script has to be saved as UTF-8")
@@ -92,12 +105,22 @@ impl Shell {
                 Ok(Flow::Continue) => {}
                 Ok(Flow::Exit) => break,
                 Err(Failure::Usage(cause) | Failure::Failed(cause)) => {
-                    return Err(Failure::Failed(format!("{name}, line {number}: {cause}")));
+                    let cause = format!("{name}, line {number}: {cause}");
+                    if !self.ignores_errors {
+                        return Err(Failure::Failed(cause));
+                    }
+                    eprintln!("restante: {}", super::terminal::Escaped::line(&cause));
+                    failures += 1;
                 }
                 Err(closed) => return Err(closed),
             }
         }
-        Ok(())
+        match failures {
+            0 => Ok(()),
+            _ => Err(Failure::Failed(format!(
+                "{name}: {failures} of its lines failed"
+            ))),
+        }
     }
 
     /// `approve` is asked before anything is destroyed.
@@ -121,7 +144,7 @@ impl Shell {
                 Failure::Usage(cause) => Failure::Usage(format!("{cause}. Usage: {verb}")),
                 other => other,
             })?;
-        print(if self.prints_json {
+        print(if self.prints_json && !json.is_null() {
             format!("{json}\n")
         } else {
             text

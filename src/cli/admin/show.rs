@@ -14,7 +14,7 @@ use crate::cli::table::{Table, cell_text};
 use crate::cli::{Failure, counted};
 use crate::message::Timestamp;
 
-const DEFAULT_BROWSE_LIMIT: usize = 100;
+const DEFAULT_LIMIT: usize = 100;
 const BODY_PREVIEW_CHARS: usize = 60;
 
 /// A heading, and how to get what goes under it.
@@ -63,6 +63,7 @@ const COUNTS: &[Column] = &[
     Field("Dropped", "dropped"),
     Field("Purged", "purged"),
     Field("Dead Lettered", "dead_lettered"),
+    Field("Moved", "moved"),
     Field("Lost", "lost"),
 ];
 
@@ -361,6 +362,78 @@ pub fn transactions(api: &mut Api, words: &mut Words<'_>) -> Outcome {
     list(api, words, "transactions", None, &columns)
 }
 
+pub fn set_asides(api: &mut Api, words: &mut Words<'_>) -> Outcome {
+    let columns = [
+        Field("ID", "id"),
+        Field("Cause", "cause"),
+        DURABLE,
+        Field("Topic", "topic"),
+        Field("Selector", "selector"),
+        Field("Msgs", "pending"),
+        Time("Kept Until", "kept_until"),
+    ];
+    list(api, words, "set-asides", None, &columns)
+}
+
+pub fn routes(api: &mut Api, words: &mut Words<'_>) -> Outcome {
+    let columns = [
+        Field("From", "from"),
+        Field("To", "to"),
+        Field("Selector", "selector"),
+        Field("Forward Only", "forward_only"),
+        Field("In Config", "configured"),
+        Field("Copies", "copies"),
+    ];
+    list(api, words, "routes", None, &columns)
+}
+
+pub fn policies(api: &mut Api, words: &mut Words<'_>) -> Outcome {
+    list(
+        api,
+        words,
+        "policies",
+        None,
+        &[Field("Pattern", "pattern"), PROPERTIES],
+    )
+}
+
+pub fn audit(api: &mut Api, words: &mut Words<'_>) -> Outcome {
+    let search = if words.is_at_settings() {
+        None
+    } else {
+        words.optional()?
+    };
+    let [limit] = known_settings(words, ["limit"])?;
+    let json = api.pages(
+        "audit",
+        &search.map(|text| ("search", text)).into_iter().collect(),
+        parse_limit(limit)?,
+    )?;
+    let columns = [
+        Time("Time", "time"),
+        Field("User", "user"),
+        Field("From", "address"),
+        Field("Action", "action"),
+        Field("Object", "object"),
+        Field("Count", "count"),
+        Field("Error", "error"),
+    ];
+    Ok(Answer {
+        text: table(items(&json), &columns),
+        json,
+    })
+}
+
+fn parse_limit(limit: Option<String>) -> Result<usize, Failure> {
+    let limit = limit.map_or(Ok(DEFAULT_LIMIT), |text| text.parse());
+    limit.map_err(|_| Failure::Usage("the limit has to be a number".into()))
+}
+
+pub fn browse_set_aside(api: &mut Api, words: &mut Words<'_>) -> Outcome {
+    let query = vec![("id", words.required("the id")?)];
+    browse(api, words, "set-aside", query)
+}
+
 pub fn browse_destination(api: &mut Api, words: &mut Words<'_>, kind: Kind) -> Outcome {
     let query = vec![("name", words.required("the name")?)];
     browse(api, words, kind.word(), query)
@@ -373,8 +446,7 @@ pub fn browse_durable(api: &mut Api, words: &mut Words<'_>) -> Outcome {
 
 fn browse(api: &mut Api, words: &mut Words<'_>, route: &str, mut query: Query) -> Outcome {
     let [selector, limit] = known_settings(words, ["selector", "limit"])?;
-    let limit = limit.map_or(Ok(DEFAULT_BROWSE_LIMIT), |text| text.parse());
-    let limit = limit.map_err(|_| Failure::Usage("the limit has to be a number".into()))?;
+    let limit = parse_limit(limit)?;
     query.extend(selector.map(|selector| ("selector", selector)));
     let json = api.pages(&format!("{route}/messages"), &query, limit)?;
     let preview = |message: &Value| match (message["body"]["content"].as_str(), &message["body"]) {
@@ -388,6 +460,7 @@ fn browse(api: &mut Api, words: &mut Words<'_>, route: &str, mut query: Query) -
         Time("Stored", "stored_at"),
         Field("State", "state"),
         Size("Size", "size"),
+        Field("Ref", "ref"),
         Derived("Body", preview),
     ];
     Ok(Answer {

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::actions::{self, Kind::Queue, Kind::Topic};
 use super::api::Api;
-use super::show;
 use super::words::Words;
+use super::{backlogs, ems, maintenance, show, top};
 use crate::cli::Failure;
 use crate::cli::terminal::Escaped;
 
@@ -18,6 +18,14 @@ pub struct Answer {
 }
 
 impl Answer {
+    /// The command has printed all that it has to say.
+    pub fn nothing() -> Self {
+        Self {
+            json: Value::Null,
+            text: String::new(),
+        }
+    }
+
     pub fn line(json: Value, text: impl fmt::Display) -> Self {
         Self {
             json,
@@ -61,13 +69,20 @@ pub const VERBS: &[Verb] = &[
     verb("show connections", "", show::connections),
     verb("show links", "", show::links),
     verb("show transactions", "", show::transactions),
+    verb("show set-asides", "", show::set_asides),
+    verb("show routes", "", show::routes),
+    verb("show bridges", "", show::routes),
+    verb("show policies", "", show::policies),
+    verb("show audit", "[TEXT] [limit=N]", show::audit),
+    verb("top", "[count=N]", top::top),
+    verb("browse set-aside", "ID [selector=\"...\",limit=N]", show::browse_set_aside),
     verb("browse topic", "NAME [selector=\"...\",limit=N]", |api, words| show::browse_destination(api, words, Topic)),
     verb("browse queue", "NAME [selector=\"...\",limit=N]", |api, words| show::browse_destination(api, words, Queue)),
     verb("browse durable", "[CLIENTID:]NAME [selector=\"...\",limit=N]", show::browse_durable),
     verb("trace", "MESSAGE-ID", show::trace),
     verb("create topic", "NAME [prop=value,...]", |api, words| actions::create(api, words, Topic)),
     verb("create queue", "NAME [prop=value,...]", |api, words| actions::create(api, words, Queue)),
-    verb("create durable", "TOPIC NAME [clientid=ID,nolocal,selector=\"...\",retroactive,unrestricted,everymember]", actions::create_durable),
+    verb("create durable", "TOPIC NAME [clientid=ID,nolocal,selector=\"...\",retroactive,unrestricted,everymember,shared,global]", actions::create_durable),
     verb("delete topic", "NAME", |api, words| actions::delete(api, words, Topic)),
     verb("delete queue", "NAME", |api, words| actions::delete(api, words, Queue)),
     verb("delete durable", "[CLIENTID:]NAME [CLIENTID]", actions::delete_durable),
@@ -86,7 +101,28 @@ pub const VERBS: &[Verb] = &[
     verb("pause durable", "[CLIENTID:]NAME", |api, words| actions::switch(api, words, "pause")),
     verb("resume durable", "[CLIENTID:]NAME", |api, words| actions::switch(api, words, "resume")),
     verb("rewind durable", "[CLIENTID:]NAME 2026-01-31T12:00:00Z|10min", actions::rewind),
-    verb("replay", "[selector=\"...\"]", actions::replay),
+    verb("replay", "[queue=NAME,selector=\"...\"]", actions::replay),
+    verb("change durable", "[CLIENTID:]NAME selector=\"...\",owner=USER", backlogs::change_durable),
+    verb("delete messages", "KIND NAME ref=\"REF ...\"|selector=\"...\"|all", |api, words| backlogs::transfer(api, words, "delete", "Deleted")),
+    verb("move messages", "KIND NAME ref=\"REF ...\"|selector=\"...\"|all,queue=NAME|durable=NAME", |api, words| backlogs::transfer(api, words, "move", "Moved")),
+    verb("copy messages", "KIND NAME ref=\"REF ...\"|selector=\"...\"|all,queue=NAME|durable=NAME", |api, words| backlogs::transfer(api, words, "copy", "Copied")),
+    verb("export", "KIND NAME [selector=\"...\"]", backlogs::export),
+    verb("import", "queue|durable NAME FILE", backlogs::import),
+    verb("restore set-aside", "ID", backlogs::restore),
+    verb("delete set-aside", "ID", backlogs::delete_set_aside),
+    verb("create route", "source=topic:NAME target=queue:NAME [selector=\"...\",forwardonly]", maintenance::create_route),
+    verb("delete route", "source=topic:NAME target=queue:NAME", maintenance::delete_route),
+    verb("create bridge", "source=topic:NAME target=queue:NAME [selector=\"...\"]", maintenance::create_route),
+    verb("delete bridge", "source=topic:NAME target=queue:NAME", maintenance::delete_route),
+    verb("purge all topics", "[PATTERN]", |api, words| actions::remove_all(api, words, Topic, false)),
+    verb("purge all queues", "[PATTERN]", |api, words| actions::remove_all(api, words, Queue, false)),
+    verb("delete all topics", "[PATTERN]", |api, words| actions::remove_all(api, words, Topic, true)),
+    verb("delete all queues", "[PATTERN]", |api, words| actions::remove_all(api, words, Queue, true)),
+    verb("delete all durables", "[PATTERN]", actions::delete_all_durables),
+    verb("reload", "", maintenance::reload),
+    verb("open links", "", maintenance::open_links),
+    verb("acknowledge damage", "", maintenance::acknowledge_damage),
+    verb("connect", "[URL [USER [PASSWORD]]]", ems::connect),
     verb("commit transaction", "XID", |api, words| actions::decide(api, words, "commit")),
     verb("rollback transaction", "XID", |api, words| actions::decide(api, words, "rollback")),
     // EMS scripts end with it. Here every command is durable by the time that it answers.
@@ -94,10 +130,35 @@ pub const VERBS: &[Verb] = &[
     verb("help", "[WORD]", help),
 ];
 
+const NO_JNDI: &str = "there is no JNDI server: clients name the broker and its destinations in their own jndi.properties";
+
+/// EMS scripts say these. They change nothing, so `help` and completion leave them out.
+#[rustfmt::skip]
+const NOTED: &[Verb] = &[
+    verb("echo", "", |_, _| ems::note("commands are never echoed")),
+    verb("autocommit", "", |_, _| ems::note("every command is durable when it answers")),
+    verb("disconnect", "", |_, _| ems::note("there is no lasting connection")),
+    verb("y", "", |_, _| ems::note("a script is never asked to confirm")),
+    verb("yes", "", |_, _| ems::note("a script is never asked to confirm")),
+    verb("create factory", "", |_, _| ems::note(NO_JNDI)),
+    verb("setprop factory", "", |_, _| ems::note(NO_JNDI)),
+    verb("addprop factory", "", |_, _| ems::note(NO_JNDI)),
+    verb("delete factory", "", |_, _| ems::note(NO_JNDI)),
+    verb("create jndiname", "", |_, _| ems::note(NO_JNDI)),
+    verb("delete jndiname", "", |_, _| ems::note(NO_JNDI)),
+    verb("create user", "NAME", |_, words| ems::create_principal(words, "user")),
+    verb("create group", "NAME", |_, words| ems::create_principal(words, "group")),
+    verb("add member", "GROUP USER,...", ems::add_member),
+    verb("grant topic", "NAME USER PERMISSION,...", |_, words| ems::grant(words, "topic")),
+    verb("grant queue", "NAME USER PERMISSION,...", |_, words| ems::grant(words, "queue")),
+    verb("grant admin", "", |_, _| ems::in_config("add admin = [\">\"] to the [[user]] or [[group]] table")),
+    verb("set password", "", |_, _| ems::in_config("replace the user's password_hash with one from `restante hash-password`")),
+];
+
 impl Verb {
     /// The command that the line starts with, and the words after its keywords.
     pub fn find(line: Words<'_>) -> Result<(&'static Self, Words<'_>), Failure> {
-        let found = VERBS.iter().find_map(|verb| {
+        let found = VERBS.iter().chain(NOTED).find_map(|verb| {
             let mut words = line;
             let mut is_next = |keyword: &str| {
                 words
@@ -126,9 +187,10 @@ impl Verb {
     }
 
     pub fn destroys(&self) -> bool {
-        ["delete", "purge", "rollback"]
-            .iter()
-            .any(|action| self.keywords.starts_with(action))
+        !self.operands.is_empty()
+            && ["delete", "purge", "rollback"]
+                .iter()
+                .any(|action| self.keywords.starts_with(action))
     }
 }
 
@@ -151,7 +213,8 @@ fn help(_: &mut Api, words: &mut Words<'_>) -> Outcome {
         return Err(Failure::Usage(format!("no command has the word {word:?}")));
     }
     let notes = "Properties: maxmsgs=1000, maxbytes=100KB, overflowPolicy=discardOld|rejectIncoming, expiration=30sec,\n\
-        and every key of a [topic] table in the config file. Put a name that has spaces in double quotes.";
+        and every key of a [topic] table in the config file. Put a name that has spaces in double quotes.\n\
+        KIND is topic, queue, durable or set-aside.";
     Ok(Answer {
         text: format!("{}\n\n{notes}\n", usages.join("\n")),
         json: usages.into(),

@@ -62,6 +62,8 @@ pub enum Namespace {
     Audit,
     /// The routes that operators have created.
     Routes,
+    /// The properties that operators have set on patterns.
+    Policies,
     /// The sessions that outlast their connections, by client ID.
     Sessions,
     /// What a protocol keeps with such a session.

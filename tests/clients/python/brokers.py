@@ -1,19 +1,24 @@
-"""Starts and stops the broker under test: Restante, or with BROKER=activemq the reference."""
+"""Starts and stops the broker under test: Restante, or the reference that BROKER names."""
 
+import getpass
+import json
 import os
 import re
 import socket
 import subprocess
 import time
+import urllib.request
 from pathlib import Path
-from typing import Callable, Optional
+from typing import Any, Callable, Optional
 
 LOOPBACK = "127.0.0.1"
-IS_ACTIVEMQ = {"restante": False, "activemq": True}[os.environ.get("BROKER", "restante")]
+BROKER = os.environ.get("BROKER", "restante")
+IS_ACTIVEMQ = BROKER == "activemq"
 START_SECONDS = 120
 # Only a failing test waits this long, and on ActiveMQ some are meant to fail.
-PATIENCE_SECONDS = 10 if IS_ACTIVEMQ else 30
+PATIENCE_SECONDS = 4
 CLIENTS = Path(__file__).resolve().parents[1]
+RESTANTE = os.environ.get("RESTANTE_BIN", str(CLIENTS.parents[1] / "target" / "debug" / "restante"))
 
 
 def wait_until(condition: Callable[[], object], seconds: float = PATIENCE_SECONDS) -> None:
@@ -71,10 +76,19 @@ class Restante(Broker):
         self.config.write_text(config)
         self.store = ["--data", str(directory / "data")]
 
+    def url(self) -> str:
+        return "http://" + re.findall(r"listening for HTTP on ([\d.:]+)", self.log.read_text())[0]
+
+    def api(self, path: str, body: Any = None, method: Optional[str] = None) -> Any:
+        request = urllib.request.Request(
+            f"{self.url()}/api/v1/{path}", None if body is None else json.dumps(body).encode(),
+            {"Content-Type": "application/json"}, method=method)
+        with urllib.request.urlopen(request, timeout=PATIENCE_SECONDS) as response:
+            return json.load(response)
+
     def command(self) -> list[str]:
-        built = CLIENTS.parents[1] / "target" / "debug" / "restante"
         return [
-            os.environ.get("RESTANTE_BIN", str(built)), "serve", *self.store,
+            RESTANTE, "serve", *self.store,
             "--listen", f"{LOOPBACK}:{self.port}", "--http", f"{LOOPBACK}:0",
             "--config", str(self.config),
         ]
@@ -87,15 +101,26 @@ class Restante(Broker):
         return ready is not None
 
 
-class ActiveMq(Broker):
+class Reference(Broker):
     def __init__(self, directory: Path) -> None:
         super().__init__(directory)
         with socket.create_server((LOOPBACK, 0)) as free:
             self.port = free.getsockname()[1]
 
-    def command(self) -> list[str]:
-        return [str(CLIENTS / "activemq"), str(self.directory / "data"), str(self.port)]
-
     def is_ready(self) -> bool:
         with socket.socket() as probe:
             return probe.connect_ex((LOOPBACK, self.port)) == 0
+
+
+class ActiveMq(Reference):
+    def command(self) -> list[str]:
+        return [str(CLIENTS / "activemq"), str(self.directory / "data"), str(self.port)]
+
+
+class Mosquitto(Reference):
+    def command(self) -> list[str]:
+        config = self.directory / "mosquitto.conf"
+        config.write_text(
+            f"listener {self.port} {LOOPBACK}\nallow_anonymous true\nuser {getpass.getuser()}\n"
+            f"persistence true\npersistence_location {self.directory}/\n")
+        return ["/usr/sbin/mosquitto", "-c", str(config)]

@@ -1,26 +1,29 @@
-"""Gives each test a broker of its own, and says what to expect of ActiveMQ."""
+"""Gives each test a broker of its own, and says what to expect of a reference broker."""
 
 from pathlib import Path
 from typing import Iterator
 
 import pytest
 
-from brokers import IS_ACTIVEMQ, ActiveMq, Restante
+from brokers import BROKER, ActiveMq, Mosquitto, Restante
 from stage import Stage
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    for item in items if IS_ACTIVEMQ else []:
-        if only := item.get_closest_marker("restante_only"):
+    for item in items if BROKER != "restante" else []:
+        if (item.path.name == "test_mqtt.py") != (BROKER == "mosquitto"):
+            item.add_marker(pytest.mark.xfail(reason=f"not a test of {BROKER}", run=False))
+        elif only := item.get_closest_marker("restante_only"):
             item.add_marker(pytest.mark.xfail(reason=f"Restante only: {only.args[0]}", run=False))
         elif differs := item.get_closest_marker("differs"):
-            item.add_marker(pytest.mark.xfail(reason=f"ActiveMQ {differs.args[0]}", strict=True))
+            item.add_marker(pytest.mark.xfail(reason=f"{BROKER} {differs.args[0]}", strict=True))
 
 
 @pytest.fixture
 def stage(tmp_path: Path, request: pytest.FixtureRequest) -> Iterator[Stage]:
     config = "\n".join(marker.args[0] for marker in request.node.iter_markers("config"))
-    broker = ActiveMq(tmp_path) if IS_ACTIVEMQ else Restante(tmp_path, config)
+    broker = (Restante(tmp_path, config) if BROKER == "restante"
+              else {"activemq": ActiveMq, "mosquitto": Mosquitto}[BROKER](tmp_path))
     stage = Stage(broker)
     try:
         broker.start()

@@ -179,8 +179,8 @@ fn search(core: &mut Core) {
     }
 }
 
-/// Format version 1 kept the delayed messages of all destinations in one lane. Returns whether the
-/// message has been moved from there to its destinations, which takes room.
+/// Format version 1 and an import have the delayed messages of all destinations in one lane. Returns
+/// whether the message has been moved from there to its destinations, which takes room.
 fn move_to_sides(core: &mut Core, cursor: CursorId, located: &Located) -> bool {
     let Some(encoded) = copy_of(&mut core.store, located) else {
         return true;

@@ -91,6 +91,17 @@ layouts! {
         session: i64,
     }
 
+    /// A durable subscription, as ActiveMQ stores it.
+    struct SubscriptionInfo<'a> = 55 {
+        client_id: Text<'a>,
+        topic: Option<Destination<'a>>,
+        selector: Text<'a>,
+        name: Text<'a>,
+        /// It differs from `topic` if the client named a pattern or a composite.
+        subscribed_to: Option<Destination<'a>>,
+        no_local: bool [since 11],
+    }
+
     struct BrokerId<'a> = 124 {
         value: Text<'a>,
     }

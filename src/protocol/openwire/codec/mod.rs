@@ -77,6 +77,21 @@ pub fn decode(frame: &[u8], version: Version) -> Result<Command<'_>, Undecodable
     command
 }
 
+/// Decodes a frame, with its size, from ActiveMQ's store, which can mix the layouts of several versions.
+pub fn decode_stored<'a, T: Structure<'a>>(stored: &'a [u8]) -> Result<T, Undecodable> {
+    let frame = split_frame(stored).map_or(&[][..], |(_, frame)| frame);
+    let read = |version| {
+        let decoder = &mut Decoder::new(frame, version);
+        let structure = decoder.structure()?;
+        if decoder.input.0.is_empty() {
+            Ok(structure)
+        } else {
+            Err(Malformed("frame: bytes follow its last field").into())
+        }
+    };
+    read(Version::NEWEST).or_else(|error| read(Version::OLDEST).map_err(|_: Undecodable| error))
+}
+
 /// The header of a frame that may be incomplete, or may not decode as a whole.
 pub fn peek_header(frame: &[u8]) -> Option<Header> {
     let (&code, fields) = frame.split_first()?;

@@ -1,0 +1,193 @@
+//! `activemq.xml`: the broker, its connectors and its destinations.
+
+use std::path::Path;
+
+use restante::cli::{Explain, Failure};
+use restante::config::{Route, SOURCE_NAME, parse_size};
+use restante::message::Address;
+
+use super::plan::{Fate, Plan};
+use super::xml::{Account, Element};
+use super::{policies, read_text, security};
+
+/// These tune or manage ActiveMQ, or switch on what is always on here.
+const NEEDLESS: &str = "schemaLocation id import managementContext shutdownHooks loggingBrokerPlugin \
+    dataDirectory useJmx useShutdownHook start schedulerSupport advisorySupport populateJMSXUserID \
+    schedulePeriodForDestinationPurge offlineDurableSubscriberTaskSchedule useVirtualTopics \
+    memoryUsage tempUsage jobSchedulerUsage memoryLimit producerFlowControl optimizedDispatch useCache \
+    cursorMemoryHighWaterMark maxPageSize maxBrowsePageSize expireMessagesPeriod enableAudit lazyDispatch \
+    maxProducersToAudit maxAuditDepth reduceMemoryFootprint persistJMSRedelivered queuePrefetch topicPrefetch \
+    durableTopicPrefetch pendingQueuePolicy pendingSubscriberPolicy pendingDurableSubscriberPolicy \
+    pendingMessageLimitStrategy concurrentSend runtimeConfigurationPlugin";
+
+const PLAIN_SCHEMES: [&str; 7] = ["tcp", "nio", "auto", "stomp", "amqp", "mqtt", "ws"];
+
+pub fn convert(path: &Path, plan: &mut Plan) -> Result<(), Failure> {
+    let text = read_text(path)?;
+    let document = roxmltree::Document::parse(&text).explain(path.display())?;
+    let folder = path.parent().unwrap_or(path);
+    let mut account = Account::default();
+    account.placeholders = security::read_properties(&folder.join("credentials.properties"))?
+        .into_iter()
+        .map(|(_, key, value)| (key, value))
+        .collect();
+    let root = Element {
+        node: document.root_element(),
+        account: &account,
+    };
+    let broker = root
+        .all(&["broker"])
+        .next()
+        .ok_or_else(|| Failure::Failed(format!("{} has no <broker>", path.display())))?;
+    for bean in root.children().filter(|child| {
+        child
+            .node
+            .attribute("class")
+            .is_some_and(|class| class.contains("PropertyPlaceholder"))
+    }) {
+        bean.settle(
+            Fate::Needless,
+            "placeholders are filled in from credentials.properties",
+        );
+    }
+    convert_broker(broker, plan);
+    policies::convert(broker, plan);
+    security::convert(broker, folder, plan)?;
+    root.report(
+        path,
+        |name| NEEDLESS.split(' ').any(|known| known == name),
+        &mut plan.report,
+    );
+    Ok(())
+}
+
+fn convert_broker(broker: Element<'_>, plan: &mut Plan) {
+    broker.settle(Fate::Carried, "");
+    let is_allowed =
+        |character: char| character.is_ascii_alphanumeric() || "-_.".contains(character);
+    plan.settings.extend(broker.take("brokerName").map(|name| {
+        (
+            "name".into(),
+            name.replace(|it| !is_allowed(it), "-").into(),
+        )
+    }));
+    if broker.flag("persistent") == Some(false) {
+        plan.settings.insert("memory".into(), true.into());
+    }
+    for connector in broker.all(&["transportConnector"]) {
+        connector.take("name");
+        convert_connector(connector, plan);
+    }
+    for store in broker.all(&["kahaDB", "mKahaDB"]) {
+        store.settle(
+            Fate::Needless,
+            "`restante-tools import-kahadb` brings its messages",
+        );
+    }
+    for usage in broker.all(&["storeUsage"]) {
+        let refuses = broker
+            .all(&["systemUsage"])
+            .any(|it| it.flag("sendFailIfNoSpace") == Some(true));
+        let limit = usage
+            .take("limit")
+            .ok_or("it has no limit".into())
+            .and_then(|text| parse_size(&text).map(|_| text));
+        usage.carry(limit.map(|limit| {
+            let overflow = if refuses { "reject_incoming" } else { "block" };
+            plan.settings.insert(
+                "store".into(),
+                toml::toml! { max_bytes = limit overflow = overflow }.into(),
+            );
+        }));
+    }
+    for destination in broker
+        .children()
+        .filter(|child| child.name() == "destinations")
+        .flat_map(Element::children)
+    {
+        destination.take("name");
+        for address in destination.destinations() {
+            plan.create(&address);
+            destination.settle(Fate::Carried, "");
+        }
+    }
+    for composite in broker.all(&["compositeQueue", "compositeTopic"]) {
+        composite.carry(convert_composite(composite, plan));
+    }
+    for topic in broker.all(&["virtualTopic"]) {
+        convert_virtual_topic(topic, plan);
+    }
+}
+
+fn convert_connector(connector: Element<'_>, plan: &mut Plan) {
+    let uri = connector.take("uri").unwrap_or_default();
+    let (schemes, rest) = uri.split_once("://").unwrap_or_default();
+    let (authority, options) = rest.split_once('?').unwrap_or((rest, ""));
+    if schemes.contains("ssl") || schemes == "wss" {
+        return connector.settle(
+            Fate::Unsupported,
+            "export the key as PEM, name it in [tls], and add an ssl:// address to listen",
+        );
+    }
+    if !schemes
+        .split('+')
+        .all(|scheme| PLAIN_SCHEMES.contains(&scheme))
+    {
+        return connector.settle(
+            Fate::Unsupported,
+            "its transport is not served, or its uri has an unknown placeholder",
+        );
+    }
+    plan.listen_on(authority.trim_end_matches('/'));
+    connector.settle(
+        Fate::Carried,
+        if options.is_empty() {
+            ""
+        } else {
+            "without its options: see [limits]"
+        },
+    );
+}
+
+fn convert_composite(composite: Element<'_>, plan: &mut Plan) -> Result<(), String> {
+    let name = composite.take("name").ok_or("it has no name")?;
+    let from = if composite.name() == "compositeTopic" {
+        Address::topic(name)
+    } else {
+        Address::queue(name)
+    };
+    let forward_only = composite.flag("forwardOnly").unwrap_or(true);
+    for target in composite.all(&["queue", "topic", "filteredDestination"]) {
+        let selector = target.take("selector");
+        if selector.is_none() && target.node.has_attribute("selector") {
+            return Err("a selector has an unknown placeholder".into());
+        }
+        for to in target.destinations() {
+            target.carry(plan.route(&Route {
+                from: from.clone(),
+                to,
+                selector: selector.clone(),
+                forward_only,
+            }));
+        }
+    }
+    Ok(())
+}
+
+fn convert_virtual_topic(topic: Element<'_>, plan: &mut Plan) {
+    let name = topic.take("name").unwrap_or_else(|| ">".into());
+    let (prefix, postfix) = (
+        topic.take("prefix").unwrap_or_else(|| "Consumer.*.".into()),
+        topic.take("postfix").unwrap_or_default(),
+    );
+    if name.starts_with("VirtualTopic.") && prefix == "Consumer.*." && postfix.is_empty() {
+        return topic.settle(Fate::Carried, "it is built in");
+    }
+    let to = Address::queue(format!("{prefix}{SOURCE_NAME}{postfix}"));
+    topic.carry(plan.route(&Route {
+        from: Address::topic(name),
+        to,
+        selector: None,
+        forward_only: false,
+    }));
+}
