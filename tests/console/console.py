@@ -71,8 +71,8 @@ class Console:
         self.browser = browser
         self.broker = broker
 
-    def open(self, address: str = "", login: str = "") -> None:
-        self.browser.get(f"http://{login}{self.broker.http}/#/{address}")
+    def open(self, address: str = "") -> None:
+        self.browser.get(f"http://{self.broker.http}/#/{address}")
 
     def script(self, source: str, *arguments: object) -> Any:
         return self.browser.execute_script(source, *arguments)

@@ -1,13 +1,9 @@
 """A broker whose HTTP side the tests can reach, also after a restart."""
 
-import json
 import re
 from pathlib import Path
-from typing import Any, Optional
-from urllib.parse import urlencode
-from urllib.request import ProxyHandler, Request, build_opener
 
-from brokers import LOOPBACK, PATIENCE_SECONDS, Restante
+from brokers import LOOPBACK, Restante
 
 
 class Served(Restante):
@@ -23,11 +19,3 @@ class Served(Restante):
     def start(self) -> None:
         super().start()
         self.http = re.findall(r"listening for HTTP on (\S+)", self.log.read_text())[0]
-
-    def api(self, method: str, path: str, body: Optional[object] = None, **query: str) -> Any:
-        request = Request(
-            f"http://{self.http}/api/v1/{path}?{urlencode(query)}", method=method,
-            data=None if body is None else json.dumps(body).encode(),
-            headers={"Content-Type": "application/json"})
-        with build_opener(ProxyHandler({})).open(request, timeout=PATIENCE_SECONDS) as response:
-            return json.load(response)

@@ -78,9 +78,13 @@ def test_the_keyboard_is_enough(console: Console, broker: Served) -> None:
     console.press("/", "mai")
     shows_queues(console, "mail")
     tab_to(console, "Delete")
-    console.press(Keys.ENTER, Keys.ESCAPE)
+    console.press(Keys.ENTER)
+    console.shows("1 pending message", within="dialog")
+    console.press(Keys.ESCAPE)
     console.shows_exactly("dialog", None)
-    console.press(Keys.ENTER, Keys.TAB, Keys.ENTER)
+    console.press(Keys.ENTER)
+    console.shows("1 pending message", within="dialog")
+    console.press(Keys.TAB, Keys.ENTER)
     console.shows("Nothing matches the search")
     assert [queue["name"] for queue in broker.api("GET", "queues")["items"]] == ["jobs"]
 

@@ -1,4 +1,4 @@
-"""With users defined, the console takes the browser's login and shows what that user may see."""
+"""With users defined, the console asks for a login and shows what that user may see."""
 
 from base64 import b64encode
 from hashlib import pbkdf2_hmac
@@ -31,18 +31,24 @@ def test_a_login_is_needed_and_decides_what_is_shown(console: Console, stage: St
     for queue in "orders.eu", "payroll":
         chief.send(f"/queue/{queue}", "hello")
 
-    for login in "", "clerk:wrong@":
-        console.open("queues", login)
-        assert console.text("nav") is None
+    console.open("queues")
+    console.fill({"User": "clerk", "Password": "wrong"})
+    console.click("Log in", within="form")
+    console.shows("password", within="form [role=alert]")
+    assert not console.text("nav")
 
-    console.open("queues", "clerk:secret@")
+    console.find("input", "Password").clear()
+    console.fill({"Password": "secret"})
+    console.click("Log in", within="form")
     console.shows_rows("All queues", {"Name": "orders.eu"})
     console.shows("clerk", within=".session")
     assert "Connections" not in console.text("nav")
     console.click("Send")
     console.click("Send", within="dialog")
     console.shows("publish", within="dialog [role=alert]")
-    console.open("queue?name=payroll", "clerk:secret@")
+    console.open("queue?name=payroll")
     console.shows_exactly("h1", "Not allowed")
     console.go("Overview")
     console.shows_figures({"Pending": "1"})
+    console.click("Log out")
+    console.shows_exactly("h1", "Log in")

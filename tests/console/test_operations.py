@@ -117,4 +117,4 @@ def test_a_connection_s_page_names_its_client_until_it_is_closed(
     console.shows_rows("Consumers", {"Destination": "jobs"})
     console.click("Close")
     console.confirm("Close")
-    console.shows_exactly("h1", "Not found")
+    console.shows_exactly("h1", "Connections")

@@ -8,12 +8,7 @@ use restante::store::disk::MemoryDisk;
 use restante::store::{Geometry, Store};
 use restante::time::Now;
 
-
 const NOW: Now = Now::starting_at(Timestamp(1_000_000));
-
-
-
-
 
 /// Each of `arrivals` comes in a turn of its own. Afterwards the store has to recover undamaged.
 pub fn converse<S: Session + 'static>(
@@ -27,15 +22,15 @@ pub fn converse<S: Session + 'static>(
     };
     let mut broker = open();
     let mut network = Loopback::default();
-let connection = network.open(new_session(&config));
-for arrived in arrivals {
-network.socket(connection).input.extend(arrived);
-broker.turn(&mut network, NOW).unwrap();
-broker.check_invariants();
-}
-network.socket(connection).cut();
-broker.turn(&mut network, NOW).unwrap();
-broker.close().unwrap();
+    let connection = network.open(new_session(&config));
+    for arrived in arrivals {
+        network.socket(connection).input.extend(arrived);
+        broker.turn(&mut network, NOW).unwrap();
+        broker.check_invariants();
+    }
+    network.socket(connection).cut();
+    broker.turn(&mut network, NOW).unwrap();
+    broker.close().unwrap();
     assert_eq!(open().store().damage(), []);
 }
 

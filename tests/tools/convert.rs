@@ -54,7 +54,7 @@ fn convert(files: &[(&str, &str)]) -> (String, Config, String) {
     let script = std::fs::read_to_string(at("out/setup.ems")).unwrap();
     (
         String::from_utf8(output.stdout).unwrap(),
-        Config::load(&at("out/restante.toml")).unwrap(),
+        Config::load(at("out/restante.toml")).unwrap(),
         script,
     )
 }

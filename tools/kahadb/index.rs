@@ -116,10 +116,11 @@ impl Pages {
         let (mut entries, mut to_read) = (Vec::new(), vec![root]);
         while let Some(id) = to_read.pop() {
             let node = &mut self.chain(id)?;
-            let (is_branch, count) = (flag(node)?, node.read_u16::<BE>()?);
+            let count = node.read_u16::<BE>()?;
             let keys = (0..count)
                 .map(|_| key(node))
                 .collect::<io::Result<Vec<_>>>()?;
+            let is_branch = flag(node)?;
             if is_branch {
                 to_read.extend(
                     (0..=count)

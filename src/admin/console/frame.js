@@ -1,6 +1,8 @@
 // What surrounds every page: navigation, the state of the broker, and the page's heading.
 
-import { addressOf, currentAddress } from "./core/address.js";
+import { openLinks } from "./actions/maintenance.js";
+import { addressOf, currentAddress, refresh } from "./core/address.js";
+import { logOut } from "./core/api.js";
 import { element, landmark } from "./core/dom.js";
 import { capitalized, rough, time } from "./core/format.js";
 import { routeTo, SECTIONS } from "./routes.js";
@@ -30,10 +32,12 @@ export function frame(status, togglePause) {
     element("div.bar", {},
       button("Skip to the page", () => landmark("page").focus(), "skip"),
       element("a.brand", { href: addressOf("") },
-        element("img", { src: "console/icon.svg", alt: "" }), "Restante"),
+        element("img", { src: "console/icon.svg", alt: "" }),
+        overview?.name ?? "Restante"),
       navigation(overview),
       element("div.session", {},
         overview?.user && element("bdi.muted", { title: "Logged in" }, overview.user),
+        overview?.user && element("button.quiet", { onclick: () => logOut().finally(refresh) }, "Log out"),
         element("button.quiet.contact", {
           class: state,
           title: isPaused ? "Resume updates" : "Pause updates",
@@ -61,7 +65,7 @@ export function pageLayout({ title, badges, trail, tools, content }, key) {
 /** @param {Overview | null} overview */
 function navigation(overview) {
   const current = routeTo(currentAddress().page).section;
-  const offered = SECTIONS.filter((section) => !overview || (section.isOffered?.(overview) ?? true));
+  const offered = SECTIONS.filter((section) => overview && (section.isOffered?.(overview) ?? true));
   return element("nav", { "aria-label": "Sections" }, offered.map((section) => {
     const waiting = (overview && section.attention?.(overview)) ?? 0;
     return element("a",
@@ -73,7 +77,15 @@ function navigation(overview) {
 
 /** @param {Status} status */
 function alerts({ overview, contact, isPaused }) {
-  if (contact !== "lost") return overview?.problems.map((text) => notice("danger", capitalized(text)));
+  if (contact === "slow") return notice("warning",
+    "The broker is not answering. What you see may be out of date.");
+  if (contact === "live") {
+    return [
+      overview?.problems.map((text) => notice("danger", capitalized(text))),
+      overview?.links_held && notice("warning", "This store is a restored backup, so its links stay closed. ",
+        overview.administrator && button("Open the links", openLinks)),
+    ];
+  }
   return notice("danger",
     element("strong", {}, "The broker cannot be reached."),
     overview && ` What you see is from ${time(overview.now)}.`,

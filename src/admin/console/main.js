@@ -6,6 +6,7 @@ import { landmark, render } from "./core/dom.js";
 import { brokerReadings } from "./core/readings.js";
 import { forgetAnswer } from "./core/visit.js";
 import { frame, pageLayout } from "./frame.js";
+import { loginPage } from "./pages/login.js";
 import { refused } from "./pages/refused.js";
 import { routeTo } from "./routes.js";
 import { restoreTheme } from "./widgets/theme.js";
@@ -56,13 +57,15 @@ async function load() {
     /** @type {Overview} */
     const overview = await read("overview");
     status.overview = overview;
-    brokerReadings.record("broker", overview.now, overview);
+    await brokerReadings.record("history", {}, overview.now, overview);
     return await routeTo(page).page({ parameters, overview });
   } catch (error) {
     if (error instanceof Unreachable) return null;
     if (!(error instanceof Refusal)) reportError(error);
-    // Each further request would make the browser ask for a password again.
-    if (error instanceof Refusal && error.status === 401) status.isPaused = true;
+    if (error instanceof Refusal && error.status === 401) {
+      status.overview = null;
+      return loginPage();
+    }
     return refused(error, routeTo(page).section);
   }
 }
@@ -76,7 +79,7 @@ function showFrame(contact) {
 
 /** @param {Shown} shown */
 function showPage(shown) {
-  document.title = `${shown.title} · Restante`;
+  document.title = `${shown.title} · ${status.overview?.name ?? "Restante"}`;
   render(landmark("page"), pageLayout(shown, opened));
   if (shownOpening === opened) return;
   shownOpening = opened;

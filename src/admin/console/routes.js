@@ -1,6 +1,7 @@
 // Which page an address names, and the sections in the navigation bar.
 
 import { Refusal } from "./core/api.js";
+import { auditPage } from "./pages/audit.js";
 import { connectionPage, connectionsPage } from "./pages/connections.js";
 import { deadLettersPage } from "./pages/dead-letters.js";
 import { destinationPage } from "./pages/destination.js";
@@ -9,10 +10,12 @@ import { durablePage } from "./pages/durable.js";
 import { linksPage } from "./pages/links.js";
 import { messagePage } from "./pages/message.js";
 import { overviewPage } from "./pages/overview.js";
+import { routesPage } from "./pages/routing.js";
+import { setAsidePage, setAsidesPage } from "./pages/set-asides.js";
 import { storePage } from "./pages/store.js";
 import { subscribersPage } from "./pages/subscribers.js";
 import { tracePage } from "./pages/trace.js";
-import { transactionsPage } from "./pages/transactions.js";
+import { transactionPage, transactionsPage } from "./pages/transactions.js";
 
 /** @import { Overview } from "./core/types.js" */
 /** @import { Page } from "./core/visit.js" */
@@ -53,9 +56,10 @@ export const SECTIONS = [
     label: "Connections",
     page: connectionsPage,
     details: { connection: connectionPage },
-    isOffered: (overview) => overview.administrator,
+    isOffered: (overview) => overview.sees_everything,
   },
-  { path: "links", label: "Links", page: linksPage, isOffered: (overview) => overview.administrator },
+  { path: "routes", label: "Routes", page: routesPage },
+  { path: "links", label: "Links", page: linksPage, isOffered: (overview) => overview.sees_everything },
   {
     path: "dead-letters",
     label: "Dead letters",
@@ -66,11 +70,21 @@ export const SECTIONS = [
     path: "transactions",
     label: "Transactions",
     page: transactionsPage,
+    details: { "transaction": transactionPage, "transaction/message": messagePage("transaction") },
     attention: (overview) => overview.prepared_transactions,
-    isOffered: (overview) => overview.administrator,
+    isOffered: (overview) => overview.sees_everything,
+  },
+  {
+    path: "set-asides",
+    label: "Set aside",
+    page: setAsidesPage,
+    details: { "set-aside": setAsidePage, "set-aside/message": messagePage("set-aside") },
+    attention: (overview) => overview.set_aside,
+    isOffered: (overview) => overview.set_aside > 0,
   },
   { path: "store", label: "Store", page: storePage },
   { path: "trace", label: "Trace", page: tracePage },
+  { path: "audit", label: "Audit", page: auditPage, isOffered: (overview) => overview.sees_everything },
 ];
 
 const ROUTES = new Map(SECTIONS.flatMap((section) =>

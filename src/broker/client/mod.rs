@@ -3,20 +3,21 @@
 //! By default, whatever a connection is told after a request waits until all that has been logged
 //! is durable. The few requests that promise nothing about the disk opt out, here and nowhere else.
 
+mod links;
 mod sessions;
 
 use std::rc::Rc;
 
 use super::core::Core;
 use super::identity::{ClientDigest, Identity};
-use super::links::{self, ENVELOPES};
+use super::links::ENVELOPES;
 use super::publish::schedule::management::{self, MANAGEMENT};
 use super::sending::{self, SendRequest, Sequel};
 use super::subscriptions::durables;
 use super::transaction::Waiter;
 use super::{
-    AckKind, Broker, Completion, ConnectionId, ConsumerId, ConsumerSpec, Link, LinkId, Login,
-    Refusal, Seen, Selection, Timeout, TransactionId, Vote, consume, destinations, publish,
+    AckKind, Broker, Completion, ConnectionId, ConsumerId, ConsumerSpec, Login, Refusal, Seen,
+    Selection, Timeout, TransactionId, Vote, consume, destinations, publish,
 };
 use super::{RefusalKind, Ticket};
 use super::{WatchId, advisories, audit};
@@ -340,7 +341,7 @@ impl Client<'_> {
             ENVELOPES => {
                 let envelope = request.message.body.bytes.unwrap_or_default();
                 self.durably(|broker, _| {
-                    links::take_from_peer(&mut broker.core, &identity, envelope)
+                    super::links::take_from_peer(&mut broker.core, &identity, envelope)
                 })
                 .map(|()| Completion::Done)
             }
@@ -570,37 +571,5 @@ impl Client<'_> {
             .prepared()
             .filter(|(_, owner)| identity.may_act_for(*owner));
         Ok(own.map(|(xid, _)| xid.clone()).collect())
-    }
-}
-
-/// For the connection of a link to another broker.
-impl Client<'_> {
-    pub fn link(&self, link: LinkId) -> &Link {
-        &self.broker.links()[link.0]
-    }
-
-    /// The other side is ready. Deliveries come from now on; those from topics come in log order,
-    /// and only once they are durable.
-    pub fn open_link(&mut self, link: LinkId, login: Login) -> Result<(), Refusal> {
-        links::open(&mut self.broker.core, link, self.state.id, login)
-    }
-
-    pub fn count_sent(&mut self, link: LinkId) {
-        self.broker.core.links.count_sent(link);
-    }
-
-    /// After a refusal the envelope has to be offered again, before any later one.
-    pub fn take_from_backbone(&mut self, link: LinkId, envelope: &[u8]) -> Result<(), Refusal> {
-        self.durably(|broker, _| links::take_from_backbone(&mut broker.core, link, envelope))
-    }
-
-    /// A repeat is known by its id and destination. After a refusal it has to be offered again.
-    pub fn take_from_bridge(
-        &mut self,
-        link: LinkId,
-        to: Address<&str>,
-        message: &Message<'_>,
-    ) -> Result<(), Refusal> {
-        self.durably(|broker, _| links::take_from_bridge(&mut broker.core, link, to, message))
     }
 }

@@ -2,7 +2,6 @@
 
 use std::num::NonZeroU64;
 use std::rc::Rc;
-use std::time::Duration;
 
 use super::groups::{ConsumerGroup, Ownership, Turn};
 use super::{Consumer, Consumers, InMemoryMessage, Item, Role, Unacked};
@@ -13,7 +12,7 @@ use crate::broker::publish::{UnstoredCounts, dead_letters};
 use crate::broker::subscriptions::Subscriptions;
 use crate::broker::turn::FlushPolicy;
 use crate::broker::upkeep::expired;
-use crate::broker::{ConsumerId, Delivery, Event, EventSink, Tag};
+use crate::broker::{Delivery, Event, EventSink};
 use crate::budget::Budget;
 use crate::message::{MAX_PRIORITY, Message, Properties, Value};
 use crate::store::{
@@ -33,9 +32,6 @@ const SHARED_BACKLOG_EFFORT: usize = 96;
 const MAX_EFFORT: usize = 1 << 15;
 /// The messages that one consumer looks at before the next has its turn.
 const BATCH_PER_CONSUMER: usize = 128;
-
-/// A consumer whose next message is not in the page cache looks again after this long.
-const DRIVE_PATIENCE: Duration = Duration::from_micros(500);
 
 #[derive(PartialEq, Eq)]
 enum Readiness {
@@ -501,72 +497,6 @@ impl Dispatcher<'_> {
                 Change::Dispatched
             };
             self.store.move_cursor(cursor, change, extent);
-        }
-    }
-}
-
-impl Consumers {
-    fn run_timers(&mut self, now: Moment) {
-        while let Some((_, id)) = self
-            .pull_deadlines
-            .first()
-            .copied()
-            .filter(|(at, _)| *at <= now)
-        {
-            self.pull_deadlines.pop_first();
-            self.wake(id);
-        }
-        while let Some((cursor, seq)) = self.redelivery_delays.next_due(now) {
-            self.offer_again(cursor, seq);
-        }
-        while let Some(id) = self
-            .awaiting_drive
-            .0
-            .pop_if(|_| self.awaiting_drive.1 <= now)
-        {
-            if self.slots.contains_key(&id) {
-                self.wake(id);
-            }
-        }
-    }
-
-    fn await_drive(&mut self, slot: usize, cursor: CursorId, now: Moment) {
-        self.slab[slot].reader.mark_readable(cursor);
-        if self.awaiting_drive.0.is_empty() {
-            self.awaiting_drive.1 = now.after(DRIVE_PATIENCE);
-        }
-        self.awaiting_drive.0.push(self.slab[slot].id);
-    }
-
-    fn next_tag(&mut self) -> Tag {
-        self.last_tag += 1;
-        Tag(self.last_tag)
-    }
-
-    /// If a consumer of higher priority can take the message, has this one wait until it has looked.
-    /// Going on in another lane meanwhile would break the order.
-    fn follow_leader(&mut self, slot: usize, cursor: CursorId, seq: Seq) -> bool {
-        let follower = &self.slab[slot];
-        let mut higher = self.groups[&cursor.subscription]
-            .outranking(follower)
-            .map(|id| &self[id]);
-        let leader = higher
-            .find(|it| it.has_credit() && !it.is_blocked && !it.reader.has_passed(cursor, seq));
-        let (Some(leader), follower) = (leader.map(|leader| leader.id), follower.id) else {
-            return false;
-        };
-        drop(higher);
-        self.slab[slot].reader.mark_readable(cursor);
-        self.mark_readable(leader, cursor);
-        self.get_mut(leader).followers.insert((follower, cursor));
-        true
-    }
-
-    pub(super) fn release_followers(&mut self, leader: ConsumerId) {
-        while let Some((follower, cursor)) = self.get_mut(leader).followers.pop_first() {
-            if self.slots.contains_key(&follower) {
-                self.mark_readable(follower, cursor);
-            }
         }
     }
 }

@@ -7,6 +7,7 @@ mod groups;
 mod lifecycle;
 pub mod non_durable;
 mod offers;
+mod pacing;
 mod reader;
 mod redelivery;
 mod unacked;

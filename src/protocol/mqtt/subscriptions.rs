@@ -237,12 +237,9 @@ impl Connection {
             self.subscriptions
                 .by_filter
                 .insert(written.into(), Some(consumer));
-            Ok(*self
-                .subscriptions
-                .options
-                .entry(consumer)
-                .insert_entry(Options::new(written, stored))
-                .get())
+            let options = Options::new(written, stored);
+            self.subscriptions.options.insert(consumer, options);
+            Ok(options)
         };
         if is_shared {
             client.together(open)

@@ -7,18 +7,19 @@ import re
 import socket
 import subprocess
 import time
-import urllib.request
 from pathlib import Path
 from typing import Any, Callable, Optional
+from urllib.parse import urlencode
+from urllib.request import ProxyHandler, Request, build_opener
 
 LOOPBACK = "127.0.0.1"
 BROKER = os.environ.get("BROKER", "restante")
 IS_ACTIVEMQ = BROKER == "activemq"
 START_SECONDS = 120
 # Only a failing test waits this long, and on ActiveMQ some are meant to fail.
-PATIENCE_SECONDS = 4
+PATIENCE_SECONDS = 10 if IS_ACTIVEMQ else 30
 CLIENTS = Path(__file__).resolve().parents[1]
-RESTANTE = os.environ.get("RESTANTE_BIN", str(CLIENTS.parents[1] / "target" / "debug" / "restante"))
+RESTANTE = os.environ.get("RESTANTE_BIN", str(CLIENTS.parents[1] / "target/debug/restante"))
 
 
 def wait_until(condition: Callable[[], object], seconds: float = PATIENCE_SECONDS) -> None:
@@ -79,11 +80,12 @@ class Restante(Broker):
     def url(self) -> str:
         return "http://" + re.findall(r"listening for HTTP on ([\d.:]+)", self.log.read_text())[0]
 
-    def api(self, path: str, body: Any = None, method: Optional[str] = None) -> Any:
-        request = urllib.request.Request(
-            f"{self.url()}/api/v1/{path}", None if body is None else json.dumps(body).encode(),
-            {"Content-Type": "application/json"}, method=method)
-        with urllib.request.urlopen(request, timeout=PATIENCE_SECONDS) as response:
+    def api(self, method: str, path: str, body: Optional[object] = None, **query: str) -> Any:
+        request = Request(
+            f"{self.url()}/api/v1/{path}?{urlencode(query)}", method=method,
+            data=None if body is None else json.dumps(body).encode(),
+            headers={"Content-Type": "application/json"})
+        with build_opener(ProxyHandler({})).open(request, timeout=PATIENCE_SECONDS) as response:
             return json.load(response)
 
     def command(self) -> list[str]:

@@ -28,7 +28,7 @@ def stage(tmp_path: Path, request: pytest.FixtureRequest) -> Iterator[Stage]:
     try:
         broker.start()
         yield stage
-        print(broker.log.read_text())
-        assert broker.is_running(), "the broker died"
+        print(stage.broker.log.read_text())
+        assert stage.broker.is_running(), "the broker died"
     finally:
         stage.close()

@@ -113,7 +113,7 @@ def test_a_durable_moves_between_amqp_and_stomp(stage: Stage) -> None:
 
 def test_a_closing_detach_deletes_a_durable(stage: Stage) -> None:
     durable(connect(stage, "app")).close()
-    assert stage.broker.api("durables")["items"] == []
+    assert stage.broker.api("GET", "durables")["items"] == []
 
 
 def test_a_look_up_finds_a_durable_and_its_closing_detach_unsubscribes(stage: Stage) -> None:
@@ -126,7 +126,7 @@ def test_a_look_up_finds_a_durable_and_its_closing_detach_unsubscribes(stage: St
     assert found.remote_source.address == NEWS
     found.close()
     connection.close()
-    assert stage.broker.api("durables")["items"] == []
+    assert stage.broker.api("GET", "durables")["items"] == []
 
 
 def test_a_global_shared_durable_has_one_backlog(stage: Stage) -> None:

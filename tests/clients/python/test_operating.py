@@ -73,14 +73,14 @@ def test_a_backup_under_load_holds_all_that_was_confirmed_before_it(stage: Stage
         run(RESTANTE, "backup", copy / "data", "--url", stage.broker.url())
         load.join()
         assert run(RESTANTE + "-tools", "verify", copy / "data") == "Sound.\n"
-    assert stage.broker.api("overview")["last_backup"]
+    assert stage.broker.api("GET", "overview")["last_backup"]
     stage.broker.kill()
     stage.broker = Restante(copy, "")
     stage.broker.start()
     assert texts(stage.durable().take(1000)) == numbers(1, 1000)
-    assert stage.broker.api("overview")["links_held"]
+    assert stage.broker.api("GET", "overview")["links_held"]
     admin(stage, "open links")
-    assert not stage.broker.api("overview")["links_held"]
+    assert not stage.broker.api("GET", "overview")["links_held"]
 
 
 @pytest.mark.config("standby = true")
@@ -123,7 +123,7 @@ def test_single_messages_are_moved_and_deleted_and_the_audit_trail_says_so(stage
 
 
 def test_an_export_is_imported_with_its_ids_and_types(stage: Stage, tmp_path) -> None:
-    stage.broker.api("queue/messages?name=jobs", {
+    stage.broker.api("POST", "queue/messages", name="jobs", body={
         "body": {"id": 1234567890123456789, "price": 10.0}, "properties": {"n": 1, "on": True}})
     stage.publish(QUEUE, ["text"], {"correlation-id": "c"})
     exported = admin(stage, "export queue jobs")
@@ -147,14 +147,14 @@ def test_a_backlog_that_was_reset_is_set_aside_and_can_be_restored(stage: Stage)
     stage.durable(headers={"selector": "n = '1'"}).disconnect()
     [row] = json.loads(admin(stage, "--json", "show set-asides"))["items"]
     admin(stage, f"restore set-aside {row['id']}")
-    assert texts(stage.durable().take(3)) == numbers(1, 3)
+    assert texts(stage.durable(headers={"selector": "n = '1'"}).take(3)) == numbers(1, 3)
 
 
 def test_an_ems_script_runs_to_its_end(stage: Stage) -> None:
     stage.publish(QUEUE, ["kept"])
     script = """connect tcp://localhost:7222 admin
         echo on
-        create queue jobs store=$sys.failsafe,secure,exclusive,maxRedelivery=5,redeliveryDelay=15sec
+        create queue jobs store=fast,secure,exclusive,maxRedelivery=5,redeliveryDelay=15sec
         create topic news global,failsafe,overflowPolicy=default
         addprop queue limited.> maxmsgs=1
         create bridge source=topic:news target=queue:jobs selector="n = '1'"
@@ -177,7 +177,7 @@ def test_an_ems_script_runs_to_its_end(stage: Stage) -> None:
     stage.publish("/queue/limited.a", ["1"])
     with pytest.raises(Refused):
         stage.connect().send("/queue/limited.a", "2")
-    assert stage.broker.api("topic?name=t")
+    assert stage.broker.api("GET", "topic", name="t")
 
 
 def test_a_bare_carriage_return_in_a_script_is_named(stage: Stage) -> None:
@@ -185,7 +185,8 @@ def test_a_bare_carriage_return_in_a_script_is_named(stage: Stage) -> None:
 
 
 @pytest.mark.config('websocket_origins = "https://shop.example"')
-@pytest.mark.parametrize("origin, status", [("https://shop.example", 101), ("https://other.example", 403)])
+@pytest.mark.parametrize("origin, status", [
+    ("https://shop.example", 101), ("https://other.example", 403)])
 def test_a_websocket_needs_an_origin_that_the_config_names(stage: Stage, origin, status) -> None:
     with socket.create_connection((LOOPBACK, stage.broker.port), PATIENCE_SECONDS) as wire:
         wire.sendall(

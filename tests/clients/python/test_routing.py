@@ -26,8 +26,8 @@ def test_routes_never_loop_and_are_atomic_with_the_publish(stage: Stage) -> None
     with pytest.raises(Refused):
         stage.connect().send(TOPIC, "3")
     stage.broker.crash_and_restart()
-    assert stage.broker.api("durables")["items"][0]["pending"] == 2
-    assert stage.broker.api("queue?name=jobs")["pending"] == 2
+    assert stage.broker.api("GET", "durables")["items"][0]["pending"] == 2
+    assert stage.broker.api("GET", "queue", name="jobs")["pending"] == 2
     assert texts(stage.drain_queue("/queue/copy.news")) == numbers(1, 2)
 
 
@@ -39,7 +39,7 @@ def test_a_blocked_sender_s_own_acks_make_room_for_it(stage: Stage) -> None:
     for body in numbers(1, 6):
         message = client.next()
         assert texts([message]) == [body]
-        assert stage.broker.api("queue?name=jobs")["pending"] <= 2
+        assert stage.broker.api("GET", "queue", name="jobs")["pending"] <= 2
         client.stomp.ack(*client.naming(message))
 
 
@@ -73,7 +73,7 @@ def test_only_a_destination_that_is_empty_and_unused_is_removed(stage: Stage) ->
     stage.publish("/queue/empty", ["taken"])
     stage.drain_queue("/queue/empty")
     stage.connect().subscribe("/queue/watched")
-    wait_until(lambda: [row["name"] for row in stage.broker.api("queues")["items"]]
+    wait_until(lambda: [row["name"] for row in stage.broker.api("GET", "queues")["items"]]
                == ["jobs", "watched"])
 
 
@@ -82,4 +82,4 @@ def test_a_job_repeats_as_often_as_asked_across_a_crash(stage: Stage) -> None:
     stage.broker.crash_and_restart()
     consumer = stage.connect().subscribe(QUEUE)
     assert len({message.headers["message-id"] for message in consumer.take(5)}) == 5
-    assert stage.broker.api("queue?name=jobs")["delayed"] == 0
+    assert stage.broker.api("GET", "queue", name="jobs")["delayed"] == 0

@@ -35,11 +35,11 @@ fn recover(segment: &[u8]) -> Option<()> {
     drop(file);
     let mut store = Store::open(Box::new(disk), Geometry { segment: 4096 }).ok()?;
     for cursor in Vec::from_iter(tables_of(&store).cursors.iter().map(|(id, _)| *id)) {
-if let Some(located) = store.next_waiting(cursor, Seq(0)) {
-read_message(&store.read(&located)?.message);
-}
-}
-store
+        if let Some(located) = store.next_waiting(cursor, Seq(0)) {
+            read_message(&store.read(&located)?.message);
+        }
+    }
+    store
         .upkeep(Moment::ORIGIN.after(Duration::from_secs(1)))
         .ok()
 }

@@ -1,12 +1,11 @@
 // Creating, purging and deleting topics and queues.
 
-import { addressOf, currentAddress } from "../core/address.js";
+import { leave } from "../core/address.js";
 import { change } from "../core/api.js";
-import { counted } from "../core/format.js";
-import { ask, askBeforeDestroying } from "../widgets/dialog.js";
+import { ask } from "../widgets/dialog.js";
 import { foldedFields, inputField } from "../widgets/fields.js";
 import { givenProperties, propertyFields } from "./properties.js";
-import { purge } from "./purge.js";
+import { remove } from "./purge.js";
 
 /** @import { Destination, Kind } from "../core/types.js" */
 
@@ -20,32 +19,21 @@ export function createDestination(kind) {
     ],
     verb: "Create",
     async perform(answers) {
-      const name = answers.name.trim();
-      await change("POST", `${kind}s`, {}, { name, properties: givenProperties(answers) });
+      /** @type {Destination} */
+      const { name } = await change("POST", `${kind}s`, {},
+        { name: answers.name.trim(), properties: givenProperties(answers) });
       return `Created ${kind} ${name}.`;
     },
   });
 }
 
 /** @param {Destination} destination */
-export function purgeDestination({ kind, name, pending }) {
-  const scope = kind === "topic" ? ", for every subscription, and whatever the topic retains" : "";
-  purge(kind, { name }, name, counted(pending, "pending message") + scope);
+export function purgeDestination({ kind, name }) {
+  remove({ verb: "Purge", holder: kind, identity: { name }, subject: name });
 }
 
 /** @param {Destination} destination */
-export function deleteDestination({ kind, name, pending, durables }) {
-  const subscriptions = kind === "topic" ? `${counted(durables, "durable subscription")} and ` : "";
-  askBeforeDestroying({
-    title: `Delete this ${kind}?`,
-    subject: name,
-    explanation: `This also deletes its ${subscriptions}${counted(pending, "pending message")}. ` +
-      "It cannot be undone.",
-    verb: "Delete",
-    async perform() {
-      await change("DELETE", kind, { name });
-      if (currentAddress().page === kind) location.replace(addressOf(`${kind}s`));
-      return `Deleted ${kind} ${name}.`;
-    },
-  });
+export function deleteDestination({ kind, name }) {
+  remove({ verb: "Delete", holder: kind, identity: { name }, subject: name, afterwards: () =>
+    leave(kind, `${kind}s`) });
 }

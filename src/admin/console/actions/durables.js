@@ -1,12 +1,12 @@
 // What an operator can do to a durable subscription.
 
-import { addressOf, currentAddress } from "../core/address.js";
+import { leave } from "../core/address.js";
 import { change } from "../core/api.js";
 import { counted, time } from "../core/format.js";
-import { ask, askBeforeDestroying } from "../widgets/dialog.js";
+import { ask } from "../widgets/dialog.js";
 import { checkField, choiceField, fieldPairs, foldedFields, inputField } from "../widgets/fields.js";
 import { durableName, identityOf } from "../widgets/links.js";
-import { purge } from "./purge.js";
+import { remove } from "./purge.js";
 
 /** @import { Durable } from "../core/types.js" */
 
@@ -23,12 +23,15 @@ export function createDurable(topic) {
       fieldPairs(
         inputField("Subscription name", "name", { required: true }),
         inputField("Client ID", "client_id", { placeholder: "the name, if left empty" })),
-      inputField("Topic", "topic", { required: true, value: topic }),
+      inputField("Topic", "topic", { required: true, value: topic },
+        "A topic that does not exist is created."),
       inputField("Selector", "selector", { class: "code" }, "The application must use the same one."),
       checkField("No local: leave out what its own connection publishes", "no_local"),
       checkField("On every member of a distributed topic", "every_member"),
       foldedFields("More",
         checkField("Start from the oldest message that the topic retains", "retroactive"),
+        checkField("Shared: several consumers divide its messages", "shared"),
+        checkField("Global: shared, and without a client ID", "global"),
         choiceField("Client ID policy", "unrestricted", POLICIES)),
     ],
     verb: "Create",
@@ -41,6 +44,8 @@ export function createDurable(topic) {
         selector: answers.selector.trim() || undefined,
         no_local: "no_local" in answers,
         retroactive: "retroactive" in answers,
+        shared: "shared" in answers,
+        global: "global" in answers,
         every_member: "every_member" in answers,
         unrestricted: answers.unrestricted ? answers.unrestricted === "true" : undefined,
       });
@@ -51,22 +56,33 @@ export function createDurable(topic) {
 
 /** @param {Durable} durable */
 export function purgeDurable(durable) {
-  const loss = `${counted(durable.pending, "pending message")}, for this subscription only`;
-  purge("durable", identityOf(durable), durableName(durable), loss);
+  remove({ verb: "Purge", holder: "durable", identity: identityOf(durable), subject: durableName(durable) });
 }
 
 /** @param {Durable} durable */
 export function deleteDurable(durable) {
-  askBeforeDestroying({
-    title: "Delete this durable?",
+  const afterwards = () => leave("durable", "subscribers");
+  remove({ verb: "Delete", holder: "durable", identity: identityOf(durable), subject: durableName(durable),
+    afterwards });
+}
+
+/** @param {Durable} durable */
+export function editDurable(durable) {
+  const before = { selector: durable.selector ?? "", owner: durable.owner ?? "" };
+  ask({
+    title: "Edit this durable",
     subject: durableName(durable),
-    explanation: `It loses its ${counted(durable.pending, "pending message")}, and collects no ` +
-      "more. It cannot be undone.",
-    verb: "Delete",
-    async perform() {
-      await change("DELETE", "durable", identityOf(durable));
-      if (currentAddress().page === "durable") location.replace(addressOf("subscribers"));
-      return `Deleted durable ${durableName(durable)}.`;
+    explanation: "It keeps its backlog. The application has to subscribe with the new selector.",
+    fields: [
+      inputField("Selector", "selector", { class: "code", value: before.selector }),
+      inputField("Owner", "owner", { value: before.owner }),
+    ],
+    verb: "Save",
+    async perform(answers) {
+      const touched = Object.entries(before).filter(([key, value]) => answers[key] !== value);
+      await change("PATCH", "durable", identityOf(durable),
+        Object.fromEntries(touched.map(([key]) => [key, answers[key]])));
+      return `Saved ${durableName(durable)}.`;
     },
   });
 }
@@ -103,8 +119,13 @@ export function rewindDurable(durable, now) {
     verb: "Rewind",
     async perform(answers) {
       const to = new Date(answers.to).getTime();
-      await change("POST", "durable/rewind", identityOf(durable), { to });
-      return `Rewound ${durableName(durable)} to ${time(to)}.`;
+      /** @type {{ rewound: number, earliest: number | null, over_limit: boolean }} */
+      const { rewound, earliest, over_limit } =
+        await change("POST", "durable/rewind", identityOf(durable), { to });
+      const reach = earliest && earliest > to
+        ? ` The topic retains nothing from before ${time(earliest)}.` : "";
+      const limit = over_limit ? " The backlog is now over its topic's limit." : "";
+      return `Rewound ${durableName(durable)}: ${counted(rewound, "message")} came back.${reach}${limit}`;
     },
   });
 }

@@ -11,8 +11,14 @@ import { choiceField, fieldPairs, inputField } from "../widgets/fields.js";
 const PROPERTIES = [
   { key: "max_messages", example: "10000" },
   { key: "max_bytes", example: "100MB" },
-  { key: "overflow", choices: ["reject_incoming", "discard_oldest"] },
+  { key: "overflow", choices: ["reject_incoming", "discard_oldest", "block"] },
+  { key: "block_timeout", example: "10sec" },
   { key: "max_deliveries", example: "5" },
+  { key: "redelivery_delay", example: "1sec" },
+  { key: "redelivery_backoff", example: "2" },
+  { key: "dead_letter_queue", example: "DLQ.{destination}" },
+  { key: "remove_unused_after", example: "7day" },
+  { key: "exclusive", choices: ["true", "false"], only: "queue" },
   { key: "time_to_live", example: "30min" },
   { key: "on_expiry", choices: ["discard", "log", "dead_letter"] },
   { key: "retain_for", example: "1day", only: "topic" },
@@ -48,12 +54,14 @@ export function editProperties({ kind, name, own_properties: own }) {
     title: "Edit properties",
     subject: name,
     explanation: "What you set here is kept across restarts, and wins over the configuration file. " +
-      "A limit or an expiry can discard messages.",
+      "discard_oldest and remove_offline_after can delete backlogs as soon as you save. " +
+      "time_to_live spares what is there already.",
     fields: propertyFields(kind, own),
     verb: "Save",
     async perform(answers) {
-      const cleared = PROPERTIES.filter(({ key }) => key in own).map(({ key }) => [key, null]);
-      const properties = { ...Object.fromEntries(cleared), ...givenProperties(answers) };
+      const touched =
+        PROPERTIES.filter(({ key }) => key in answers && answers[key].trim() !== (own[key] ?? ""));
+      const properties = Object.fromEntries(touched.map(({ key }) => [key, answers[key].trim() || null]));
       await change("PATCH", kind, { name }, { properties });
       return "Saved the properties.";
     },

@@ -1,28 +1,59 @@
-// Discarding what waits for a destination or a durable.
+// Discarding what a destination or a subscription holds.
 
 import { change } from "../core/api.js";
-import { counted } from "../core/format.js";
+import { capitalized, counted } from "../core/format.js";
 import { askBeforeDestroying } from "../widgets/dialog.js";
+import { toast } from "../widgets/toast.js";
 
-/** @import { Kind, Query } from "../core/types.js" */
+/** @import { Backlog, Loss, Query } from "../core/types.js" */
+
+/** What may arrive while the dialog is open, beyond a tenth more, before the broker refuses. */
+const LEEWAY = 10;
 
 /**
- * @param {Kind | "durable"} holder
- * @param {Query} identity
- * @param {string} subject
- * @param {string} loss What goes, in words.
+ * @typedef {object} Removal
+ * @property {"Purge" | "Delete"} verb
+ * @property {Backlog} holder
+ * @property {Query} identity
+ * @property {string} subject
+ * @property {() => void} [afterwards]
  */
-export function purge(holder, identity, subject, loss) {
+
+/**
+ * Shows what would go now, as the broker counts it, and then what went.
+ * @param {Removal} removal
+ */
+export async function remove({ verb, holder, identity, subject, afterwards }) {
+  /** @type {(query: Query) => Promise<Loss>} */
+  const request = (query) => verb === "Purge"
+    ? change("POST", `${holder}/purge`, { ...identity, ...query })
+    : change("DELETE", holder, { ...identity, ...query });
+  const loss = await request({ dry_run: true }).catch((error) => toast(capitalized(error.message)));
+  if (!loss) return;
+  const spared = loss.spared > 0 ? ` It leaves ${counted(loss.spared, "message")} in flight.` : "";
   askBeforeDestroying({
-    title: `Purge this ${holder}?`,
+    title: `${verb} this ${holder === "set-aside" ? "backlog" : holder}?`,
     subject,
-    explanation: `This discards ${loss}. Messages in flight stay with their consumers. ` +
-      "It cannot be undone.",
-    verb: "Purge",
+    explanation: `This discards ${describe(loss, "pending message")}.${spared} It cannot be undone.`,
+    verb,
     async perform() {
-      /** @type {{ purged: number }} */
-      const { purged } = await change("POST", `${holder}/purge`, identity);
-      return `Purged ${counted(purged, "message")}.`;
+      const gone = await request({ at_most: Math.ceil((loss.purged + loss.retained) * 1.1) + LEEWAY });
+      afterwards?.();
+      const went = describe(gone, "message");
+      return verb === "Purge" ? `Purged ${went}.` : `Deleted ${holder} ${subject}, with ${went}.`;
     },
   });
+}
+
+/**
+ * @param {Loss} loss
+ * @param {string} noun
+ */
+function describe({ purged, retained, durables }, noun) {
+  const parts = [
+    durables > 0 ? counted(durables, "durable subscription") : "",
+    counted(purged, noun),
+    retained > 0 ? counted(retained, "retained message") : "",
+  ];
+  return new Intl.ListFormat("en").format(parts.filter(Boolean));
 }

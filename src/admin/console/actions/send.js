@@ -34,42 +34,45 @@ export function sendMessage({ kind, name }) {
     ],
     verb: "Send",
     async perform(answers) {
-      const message = describe(answers);
-      await change("POST", `${kind}/messages`, { name }, message);
-      return `Sent ${counted(message.count, "message")} to ${name}.`;
+      await change("POST", `${kind}/messages`, { name }, describe(answers));
+      return `Sent ${counted(Number(answers.count || 1), "message")} to ${name}.`;
     },
   });
 }
 
-/** @param {Answers} answers */
+/**
+ * The request as JSON. Numbers go in as they were typed, since JavaScript's own would round a long
+ * and make 10.0 a whole number.
+ * @param {Answers} answers
+ */
 function describe(answers) {
   const headers = ["correlation_id", "type", "reply_to", "group_id"].filter((key) => answers[key]);
   const lines = answers.properties.split("\n").filter((line) => line.trim());
-  return {
+  const fields = JSON.stringify({
     ...Object.fromEntries(headers.map((key) => [key, answers[key]])),
-    ...bodyOf(answers),
+    encoding: answers.kind === "base64" ? answers.kind : undefined,
     persistent: "persistent" in answers,
     count: Number(answers.count || 1),
     priority: answers.priority ? Number(answers.priority) : undefined,
     time_to_live_ms: Number(answers.lifetime) * 1000 || undefined,
-    properties: Object.fromEntries(lines.map(property)),
-  };
+  });
+  return `{"body":${bodyOf(answers)},"properties":{${lines.map(property)}},${fields.slice(1)}`;
 }
 
 /** @param {Answers} answers */
 function bodyOf({ kind, body }) {
-  if (kind === "text") return { body };
-  if (kind === "base64") return { body: body.replace(/\s/g, ""), encoding: kind };
+  if (kind !== "map") return JSON.stringify(kind === "base64" ? body.replace(/\s/g, "") : body);
   if (!body.trimStart().startsWith("{")) throw new Error("the body of a map is a JSON object");
-  return { body: JSON.parse(body) };
+  JSON.parse(body);
+  return body;
 }
 
 /** @param {string} line */
 function property(line) {
   const [, name, text] = /^\s*([^=]*[^=\s])\s*=\s*(.*?)\s*$/.exec(line) ?? [];
   if (!name) throw new Error(`a property is written name=value, which “${line}” is not`);
-  if (text === "true" || text === "false") return [name, text === "true"];
-  // What would not read back the same, such as 007, is no number.
-  const isNumber = /^-?\d/.test(text) && String(Number(text)) === text.replace(/(\.\d*[1-9])0+$|\.0+$/, "$1");
-  return [name, isNumber ? Number(text) : text.replace(/^"(.*)"$/, "$1")];
+  // What would not read back the same, such as 007 or more than a long holds, is no number.
+  const isLong = /^-?(0|[1-9]\d*)$/.test(text) && BigInt.asIntN(64, BigInt(text)) === BigInt(text);
+  const isTyped = isLong || /^(true|false|-?(0|[1-9]\d*)\.\d+)$/.test(text);
+  return `${JSON.stringify(name)}:${isTyped ? text : JSON.stringify(text.replace(/^"(.*)"$/, "$1"))}`;
 }

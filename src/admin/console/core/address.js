@@ -35,3 +35,12 @@ export function amend(changes) {
 export function refresh() {
   dispatchEvent(new Event(OUTDATED));
 }
+
+/**
+ * Goes on to another page if the one shown is that of something that no longer exists.
+ * @param {string} gone
+ * @param {string} next
+ */
+export function leave(gone, next) {
+  if (currentAddress().page === gone) location.replace(addressOf(next));
+}

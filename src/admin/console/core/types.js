@@ -11,7 +11,7 @@
 /**
  * @typedef {{ pending: number, pending_bytes: number, in_flight: number, enqueued: number,
  *   dequeued: number, expired: number, dropped: number, purged: number, dead_lettered: number,
- *   lost: number }} Counts
+ *   lost: number, moved: number }} Counts
  */
 
 /**
@@ -19,17 +19,19 @@
  *   administrator: boolean, persistent: boolean, problems: string[], topics: number,
  *   queues: number, durables: number, active_durables: number, subscribers: number,
  *   consumers: number, connections: number, prepared_transactions: number, dead_letters: number,
- *   stored_messages: number, stored_bytes: number, disk_bytes: number }} Overview
+ *   stored_messages: number, stored_bytes: number, disk_bytes: number, name: string | null,
+ *   sees_everything: boolean, set_aside: number, capacity_bytes: number, free_bytes: number,
+ *   last_backup: number | null, links_held: boolean }} Overview
  */
 
 /**
  * @typedef {Counts & { kind: Kind, name: string, properties: Record<string, string>,
  *   own_properties: Record<string, string>, consumers: number, durables: number,
  *   subscribers: number, retained: number, retained_bytes: number,
- *   oldest_age_ms: number | null }} Destination
+ *   oldest_age_ms: number | null, holds_dead_letters: boolean }} Destination
  */
 
-/** @typedef {{ client_id: string, name: string, unrestricted: boolean }} Identity */
+/** @typedef {{ client_id: string | null, name: string, unrestricted: boolean }} Identity */
 
 /**
  * @typedef {Counts & Identity & { topic: string, selector: string | null, no_local: boolean,
@@ -47,12 +49,13 @@
 
 /**
  * @typedef {{ id: string, protocol: string, peer: string | null, client_id: string | null,
- *   user: string | null, connected_since: number, consumers: number }} Connection
+ *   user: string | null, connected_since: number, consumers: number,
+ *   link: string | null }} Connection
  */
 
 /**
  * @typedef {{ xid: string, owner: string | null, prepared_at: number, messages: number,
- *   bytes: number, acks: number }} Transaction
+ *   bytes: number, acks: number, sends_to: string[], receives_from: string[] }} Transaction
  */
 
 /**
@@ -63,7 +66,7 @@
 
 /**
  * @typedef {{ kind: string, name: string | null, client_id: string | null,
- *   unrestricted: boolean }} Claimant
+ *   unrestricted: boolean, connection?: string | null }} Claimant
  */
 
 /**
@@ -85,13 +88,38 @@
  *   properties: Record<string, unknown>, body: Body }} Message
  */
 
-/** @typedef {Claimant & { state: string, redeliveries: number, cause: string | null }} Fate */
+/**
+ * @typedef {Claimant & { state: string, redeliveries: number, cause: string | null,
+ *   transaction: string | null }} Fate
+ */
 
 /**
  * @typedef {{ destination: string, stored_at: number, expires: number | null, live: boolean,
- *   subscriptions: Fate[], truncated: boolean }} Copy
+ *   subscriptions: Fate[], truncated: boolean, state: string, deliver_at: number | null,
+ *   original_destination: string | null }} Copy
  */
 
 /** @typedef {{ id: string, state: string, copies: Copy[], truncated: boolean }} Trace */
+
+/** @typedef {Kind | "durable" | "set-aside" | "transaction"} Backlog What holds messages. */
+/** @typedef {{ purged: number, retained: number, spared: number, durables: number }} Loss */
+/** @typedef {{ reasons: { reason: string, messages: number }[] }} Skips */
+/** @typedef {{ enqueued: number, dequeued: number, pending: number }} Totals */
+/** @typedef {{ interval_ms: number, points: (Totals & { time: number })[] }} History */
+
+/**
+ * @typedef {Counts & Identity & { id: number, cause: string, topic: string, selector: string | null,
+ *   since: number | null, kept_until: number | null }} SetAside
+ */
+
+/**
+ * @typedef {{ from: string, to: string, selector: string | null, forward_only: boolean,
+ *   configured: boolean, copies: number }} Route
+ */
+
+/**
+ * @typedef {{ id: number, time: number, user: string | null, address: string | null, action: string,
+ *   object: string, count: number | null, error: string | null }} AuditEntry
+ */
 
 export {};

@@ -1,5 +1,6 @@
 // Who is connected, and what each connection consumes.
 
+import { leave } from "../core/address.js";
 import { change, read } from "../core/api.js";
 import { time } from "../core/format.js";
 import { askBeforeDestroying } from "../widgets/dialog.js";
@@ -57,6 +58,7 @@ export async function connectionPage({ parameters: { id } }) {
         ["User", connection.user],
         ["Protocol", connection.protocol],
         ["Address", connection.peer],
+        ["Link", connection.link],
         ["Connected", time(connection.connected_since)],
       ])),
       await consumersCard({
@@ -70,7 +72,7 @@ export async function connectionPage({ parameters: { id } }) {
 }
 
 /** @param {Connection} connection */
-function close({ id, client_id, peer }) {
+function close({ id, client_id, peer, connected_since }) {
   askBeforeDestroying({
     title: `Close connection ${id}?`,
     subject: [client_id, peer].filter(Boolean).join(" from "),
@@ -78,7 +80,8 @@ function close({ id, client_id, peer }) {
       "destinations end. What it holds of durables and queues is delivered again. The client may reconnect.",
     verb: "Close",
     async perform() {
-      await change("DELETE", "connection", { id });
+      await change("DELETE", "connection", { id, connected_since });
+      leave("connection", "connections");
       return `Closed connection ${id}.`;
     },
   });

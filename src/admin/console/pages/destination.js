@@ -3,7 +3,6 @@
 import { deleteDestination, purgeDestination } from "../actions/destinations.js";
 import { createDurable } from "../actions/durables.js";
 import { editProperties } from "../actions/properties.js";
-import { DEAD_LETTER_QUEUE } from "../actions/replay.js";
 import { sendMessage } from "../actions/send.js";
 import { read } from "../core/api.js";
 import { capitalized, counted, size } from "../core/format.js";
@@ -32,7 +31,7 @@ export function destinationPage(kind) {
   return async ({ parameters: { name }, overview }) => {
     /** @type {Destination} */
     const destination = await read(kind, { name });
-    subjectReadings.record(`${kind} ${name}`, overview.now, destination);
+    await subjectReadings.record(`${kind}/history`, { name }, overview.now, destination);
     const [messages, ...readers] = await Promise.all([
       messagesCard(kind, { name }, NO_MESSAGES[kind]),
       ...(kind === "topic" ? subscriptionCards(destination) : [queueConsumersCard(destination)]),
@@ -47,8 +46,9 @@ export function destinationPage(kind) {
         button("Delete", () => deleteDestination(destination), "danger"),
       ],
       content: [
-        kind === "queue" && name === DEAD_LETTER_QUEUE &&
-          notice("info", link("Dead letters", "dead-letters"), " shows why these failed, and replays them."),
+        destination.holds_dead_letters &&
+          notice("info", link("Dead letters", "dead-letters", { name }),
+            " shows why these failed, and replays them."),
         backlogFigures(destination),
         charts(subjectReadings),
         readers,

@@ -1,6 +1,8 @@
 // One durable subscription, with the messages that it is owed.
 
-import { deleteDurable, pauseOrResume, purgeDurable, rewindDurable } from "../actions/durables.js";
+import {
+  deleteDurable, editDurable, pauseOrResume, purgeDurable, rewindDurable,
+} from "../actions/durables.js";
 import { read } from "../core/api.js";
 import { count, time, yesOrNo } from "../core/format.js";
 import { subjectReadings } from "../core/readings.js";
@@ -19,7 +21,7 @@ export async function durablePage({ parameters: { client_id, name, unrestricted 
   /** @type {Durable} */
   const durable = await read("durable", { client_id, name, unrestricted });
   const identity = identityOf(durable);
-  subjectReadings.record(JSON.stringify(identity), overview.now, durable);
+  await subjectReadings.record("durable/history", identity, overview.now, durable);
   return {
     title: durableName(durable),
     badges: [presenceBadge(durable.active), durableBadges(durable)],
@@ -44,10 +46,11 @@ export async function durablePage({ parameters: { client_id, name, unrestricted 
 /** @param {Durable} durable */
 function subscriptionCard(durable) {
   const { active, consumers, user, client_id: search } = durable;
-  return card("Subscription", null, facts([
+  return card("Subscription", button("Edit", () => editDurable(durable)), facts([
     ["Topic", destinationLink("topic", durable.topic)],
     ["Selector", durable.selector],
     ["No local", yesOrNo(durable.no_local)],
+    ["Shared", yesOrNo(durable.shared)],
     ["Owner", durable.owner],
     active
       ? ["Consumers", [link(count(consumers), "connections", { search }), user && `, as ${user}`]]

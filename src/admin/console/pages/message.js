@@ -1,35 +1,49 @@
 // One message, as it was when the page was opened. It stays readable after it is consumed.
 
+import { deleteMessages, moveMessages } from "../actions/messages.js";
+import { download } from "../core/api.js";
 import { capitalized, count, size, time, yesOrNo } from "../core/format.js";
 import { readOnce } from "../core/visit.js";
 import { bodyCard } from "../widgets/body.js";
 import { addressLink, durableName, link } from "../widgets/links.js";
-import { card, clipped, emptiness, facts, sideBySide } from "../widgets/parts.js";
+import { button, card, clipped, emptiness, facts, sideBySide } from "../widgets/parts.js";
 import { stateBadge } from "../widgets/states.js";
+import { toast } from "../widgets/toast.js";
 
 /** @import { Content } from "../core/dom.js" */
-/** @import { Kind, Message } from "../core/types.js" */
+/** @import { Backlog, Message } from "../core/types.js" */
 /** @import { Page } from "../core/visit.js" */
 
 /**
- * @param {Kind | "durable"} holder
+ * @param {Backlog} holder
  * @returns {Page}
  */
 export function messagePage(holder) {
   const section = holder === "durable" ? "subscribers" : `${holder}s`;
-  return async ({ parameters: { client_id, name, unrestricted, ref, as } }) => {
-    const identity = { client_id, name, unrestricted };
+  return async ({ parameters: { client_id, name, unrestricted, id, xid, ref, as } }) => {
+    const identity = { client_id, name, unrestricted, id, xid };
     /** @type {Message} */
     const message = await readOnce(`${holder}/message`, { ...identity, ref });
+    const choice = { holder, identity, which: { refs: [message.ref] }, subject: message.id };
+    const fileName = message.body.kind === "text" ? "message.txt" : "message.bin";
+    const save = () => download(`${holder}/message/body`, { ...identity, ref }, fileName)
+      .catch((error) => toast(capitalized(error.message)));
     return {
       title: message.id,
       badges: stateBadge(message.state),
       trail: [
         link(capitalized(section), section),
-        link(clipped(holder === "durable" ? durableName(identity) : String(name)), holder, identity),
+        link(clipped(holder === "durable" ? durableName(identity) : String(name ?? id ?? xid)), holder,
+          identity),
       ],
-      tools: link("Trace this message", "trace", { id: message.id }),
-      content: [sideBySide(headersCard(message), propertiesCard(message)), bodyCard(message.body, as)],
+      tools: [
+        link("Trace this message", "trace", { id: message.id }),
+        holder !== "transaction" && [
+          button("Move or copy", () => moveMessages(choice)),
+          button("Delete", () => deleteMessages(choice), "danger"),
+        ],
+      ],
+      content: [sideBySide(headersCard(message), propertiesCard(message)), bodyCard(message.body, as, save)],
     };
   };
 }

@@ -1,9 +1,10 @@
 // The broker at a glance.
 
 import { createDurable } from "../actions/durables.js";
+import { reload } from "../actions/maintenance.js";
 import { addressOf } from "../core/address.js";
 import { read } from "../core/api.js";
-import { count, counted, duration, size } from "../core/format.js";
+import { count, counted, duration, size, time } from "../core/format.js";
 import { brokerReadings } from "../core/readings.js";
 import { charts } from "../widgets/charts.js";
 import { outcomeFacts } from "../widgets/counts.js";
@@ -27,6 +28,7 @@ export async function overviewPage({ overview }) {
       overview.problems.length > 0 ? badge("danger", "unhealthy") : badge("good", "healthy"),
       !overview.persistent && badge("warning", "in memory: a restart loses everything"),
     ],
+    tools: overview.administrator && button("Reload configuration", reload),
     content: [
       overview.topics + overview.queues + overview.durables === 0 && firstSteps(),
       totals(overview),
@@ -37,6 +39,7 @@ export async function overviewPage({ overview }) {
         card("Broker", null, facts([
           ["Version", overview.version],
           ["Up for", duration(overview.now - overview.started_at)],
+          ["Last backup", time(overview.last_backup)],
           ["Enqueued", count(overview.enqueued)],
           ["Dequeued", count(overview.dequeued)],
           ...outcomeFacts(overview),
@@ -77,12 +80,13 @@ function totals(overview) {
       label: "Connections",
       value: count(overview.connections),
       note: counted(overview.consumers, "consumer"),
-      href: overview.administrator ? addressOf("connections") : undefined,
+      href: overview.sees_everything ? addressOf("connections") : undefined,
     },
     {
       label: "Dead letters",
       value: count(overview.dead_letters),
-      note: overview.dead_letters > 0 ? "to replay or purge" : "none waiting",
+      note: overview.dead_letters > 0 ? "to replay or purge" : overview.sees_everything
+        ? "none waiting" : "none that you may see",
       href: addressOf("dead-letters"),
     },
     {

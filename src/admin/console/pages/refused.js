@@ -10,7 +10,7 @@ import { emptiness } from "../widgets/parts.js";
 /** @import { Section } from "../routes.js" */
 
 /** @type {Record<number, string | undefined>} */
-const TITLES = { 401: "Not logged in", 403: "Not allowed", 404: "Not found" };
+const TITLES = { 403: "Not allowed", 404: "Not found" };
 
 /**
  * @param {unknown} error
@@ -20,7 +20,7 @@ const TITLES = { 401: "Not logged in", 403: "Not allowed", 404: "Not found" };
 export function refused(error, section) {
   const status = error instanceof Refusal ? error.status : 0;
   const cause = capitalized(error instanceof Error ? error.message : String(error));
-  const advice = status === 401 ? "Reload the page to log in." : link(`Go to ${section.label}`, section.path);
+  const advice = link(`Go to ${section.label}`, section.path);
   return {
     title: TITLES[status] ?? "This page cannot be shown",
     content: element("section.card", {}, emptiness(cause, advice)),

@@ -34,6 +34,7 @@ export async function storePage({ overview }) {
         { label: overview.persistent ? "On disk" : "In memory", value: size(overview.disk_bytes) },
         { label: "Messages", value: count(overview.stored_messages) },
         { label: "Their size", value: size(overview.stored_bytes) },
+        { label: "Free", value: size(overview.free_bytes), note: `of ${size(overview.capacity_bytes)}` },
       ]),
       await listing({
         title: "Who holds the disk",
@@ -69,8 +70,8 @@ export function briefHolderColumns({ stored_bytes: whole }) {
 }
 
 /** @param {Holder} holder */
-export function identifyHolder({ kind, name, client_id, unrestricted, destination }) {
-  return JSON.stringify([kind, name, client_id, unrestricted, destination]);
+export function identifyHolder({ kind, name, client_id, unrestricted, destination, connection }) {
+  return JSON.stringify([kind, name, client_id, unrestricted, destination, connection]);
 }
 
 /** @param {number} percent */

@@ -3,7 +3,7 @@
 import { element } from "../core/dom.js";
 import { time } from "../core/format.js";
 import { readOnce } from "../core/visit.js";
-import { claimantLink } from "../widgets/links.js";
+import { claimantLink, link } from "../widgets/links.js";
 import { card, emptiness, notice } from "../widgets/parts.js";
 import { queryForm } from "../widgets/search.js";
 import { stateBadge } from "../widgets/states.js";
@@ -28,7 +28,15 @@ const MEANINGS = {
   dead_lettered: "It went to the dead letter queue.",
   dropped: "A limit discarded it.",
   purged: "An operator purged it.",
+  moved: "An operator moved or replayed it.",
   lost: "Damage on the disk destroyed it.",
+};
+
+/** @type {Record<string, string | undefined>} */
+const COPY_STATES = {
+  staged: "Its transaction has not committed",
+  rolled_back: "Its transaction was rolled back",
+  deleted: "It was deleted with its destination",
 };
 
 /** @type {Column<Fate>[]} */
@@ -36,7 +44,12 @@ const COLUMNS = [
   { label: "Subscription", cell: claimantLink },
   minor(textColumn("Kind", "kind")),
   { label: "State", cell: (fate) => stateBadge(stateOf(fate)) },
-  minor({ label: "Meaning", cell: (fate) => MEANINGS[fate.cause ?? stateOf(fate)] }),
+  {
+    label: "Meaning",
+    cell: (fate) => fate.transaction
+      ? link("A prepared transaction has acknowledged it.", "transaction", { xid: fate.transaction })
+      : MEANINGS[fate.cause ?? stateOf(fate)],
+  },
   minor(numberColumn("Redeliveries", "redeliveries")),
 ];
 
@@ -68,11 +81,16 @@ function findings({ copies, truncated }) {
 }
 
 /** @param {Copy} copy */
-function copyCard({ destination, stored_at: stored, expires, subscriptions, truncated }) {
-  const times = `Stored ${time(stored)}${expires ? `, expires ${time(expires)}` : ""}`;
-  return card(destination, element("span.muted", {}, times),
+function copyCard(copy) {
+  const { destination, expires, deliver_at: due, original_destination: origin, subscriptions, truncated } =
+    copy;
+  const details = [
+    `Stored ${time(copy.stored_at)}`, origin && `sent to ${origin}`, due && `due ${time(due)}`, expires &&
+      `expires ${time(expires)}`,
+  ];
+  return card(destination, element("span.muted", {}, details.filter(Boolean).join(", ")),
     subscriptions.length > 0
       ? table(COLUMNS, subscriptions, (fate) => `${fate.kind} ${fate.client_id} ${fate.name}`)
-      : emptiness("No subscription reads this destination now"),
+      : emptiness(COPY_STATES[copy.state] ?? "No subscription reads this destination now"),
     truncated && notice("info", "There are more subscriptions than these."));
 }

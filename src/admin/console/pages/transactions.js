@@ -3,7 +3,9 @@
 import { change } from "../core/api.js";
 import { counted, size, time } from "../core/format.js";
 import { askBeforeDestroying } from "../widgets/dialog.js";
+import { link } from "../widgets/links.js";
 import { listing } from "../widgets/listing.js";
+import { idEnding, messagesCard } from "../widgets/messages.js";
 import { button, clipped, emptiness } from "../widgets/parts.js";
 import { searchBox } from "../widgets/search.js";
 import { actionsColumn, minor, numberColumn } from "../widgets/table.js";
@@ -19,7 +21,9 @@ const OUTCOMES = {
 
 /** @type {Column<Transaction>[]} */
 const COLUMNS = [
-  { label: "XID", sort: "xid", cell: ({ xid }) => clipped(xid, "code") },
+  { label: "XID", sort: "xid", cell: ({ xid }) => link(idEnding(xid), "transaction", { xid }) },
+  minor({ label: "Sends to", cell: (row) => clipped(row.sends_to.join(", ")) }),
+  minor({ label: "Receives from", cell: (row) => clipped(row.receives_from.join(", ")) }),
   minor({ label: "Owner", cell: ({ owner }) => clipped(owner) }),
   minor({ label: "Prepared", sort: "prepared_at", cell: (row) => time(row.prepared_at) }),
   minor(numberColumn("Sent", "messages")),
@@ -64,4 +68,13 @@ function resolve({ xid, messages, acks }, outcome) {
       return `${done} the transaction.`;
     },
   });
+}
+
+/** @type {Page} */
+export async function transactionPage({ parameters: { xid } }) {
+  return {
+    title: String(xid),
+    trail: link("Transactions", "transactions", { search: xid }),
+    content: await messagesCard("transaction", { xid }, emptiness("It has sent no message")),
+  };
 }

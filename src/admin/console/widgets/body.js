@@ -24,11 +24,12 @@ const FORMS = {
 
 /**
  * @param {Body} body
- * @param {string} [chosen] A form; otherwise the one that suits the body.
+ * @param {string | undefined} chosen A form; otherwise the one that suits the body.
+ * @param {() => void} save Downloads the whole body.
  */
-export function bodyCard(body, chosen) {
+export function bodyCard(body, chosen, save) {
   if (body.content === null) {
-    return card("Body", null, body.error
+    return card("Body", body.error && button("Download", save), body.error
       ? emptiness(`The ${body.kind} body is not shown`, capitalized(body.error))
       : emptiness("The message has no body"));
   }
@@ -42,11 +43,13 @@ export function bodyCard(body, chosen) {
       element("div.switch", { "role": "group", "aria-label": "Show as" }, forms.map((name) =>
         element("button", { "aria-pressed": String(name === form), "onclick": () => amend({ as: name }) },
           FORMS[name].label))),
-      button("Download", () => download(body)),
+      button("Download", save),
     ],
     body.size > bytes.length &&
       notice("info", `These are the first ${size(bytes.length)}. Download the body for the rest.`),
-    written === null ? emptiness("This is not JSON") : element("pre", { class: form, tabindex: 0 }, written));
+    written === null
+      ? emptiness(body.size > bytes.length ? "This part alone is not JSON" : "This is not JSON")
+      : element("pre", { class: form, tabindex: 0 }, written));
 }
 
 /**
@@ -127,14 +130,4 @@ function hexDump(bytes) {
     const letters = String.fromCharCode(...row).replace(/[^ -~]/g, ".");
     return `${offset.toString(16).padStart(8, "0")}  ${hexPairs(row).padEnd(HEX_ROW_BYTES * 3)} ${letters}`;
   }).join("\n");
-}
-
-/** @param {Body} body */
-function download(body) {
-  const anchor = document.createElement("a");
-  const file = new Blob([bytesOf(body, Infinity)], { type: "application/octet-stream" });
-  anchor.href = URL.createObjectURL(file);
-  anchor.download = body.encoding === "base64" ? "message.bin" : "message.txt";
-  anchor.click();
-  URL.revokeObjectURL(anchor.href);
 }

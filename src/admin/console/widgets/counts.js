@@ -27,6 +27,7 @@ export function outcomeFacts(counts) {
     ["Expired", count(counts.expired)],
     ["Dropped by a limit", count(counts.dropped)],
     ["Purged", count(counts.purged)],
+    ["Moved", count(counts.moved)],
     ["Dead-lettered", count(counts.dead_lettered)],
     ["Lost to disk damage", count(counts.lost)],
   ];

@@ -75,6 +75,10 @@ function open({ title, subject, explanation, fields, verb, perform }, look) {
 
   show();
   dialog.ariaLabel = title;
+  // The browser cannot point out an invalid field while it is folded away.
+  dialog.addEventListener("invalid", (event) => {
+    /** @type {Element} */ (event.target).closest("details")?.setAttribute("open", "");
+  }, true);
   dialog.onclose = () => dialog.remove();
   document.body.append(dialog);
   dialog.showModal();

@@ -41,7 +41,7 @@ export function identityOf({ client_id, name, unrestricted }) {
 
 /** @param {{ client_id?: unknown, name?: unknown }} durable */
 export function durableName({ client_id, name }) {
-  return `${client_id}:${name}`;
+  return client_id ? `${client_id}:${name}` : String(name);
 }
 
 /**
@@ -53,6 +53,12 @@ export function claimantLink(claimant) {
   if (kind === "durable") return link(clipped(durableName(claimant)), kind, identityOf(claimant));
   if (kind === "queue" && name) return destinationLink(kind, name);
   if (kind === "transaction") return link(clipped(name), "transactions", { search: name });
+  if (kind === "set_aside") return link(clipped(durableName(claimant)), "set-asides", { search: name });
+  if (kind === "subscriber" && claimant.connection) {
+    return link(clipped(client_id ?? `connection ${claimant.connection}`), "connection",
+      { id: claimant.connection });
+  }
+  if (kind === "schedule" && destination) return addressLink(destination);
   if (kind === "link") return link(clipped(name), "links", {});
   if (kind === "retention" && name) return destinationLink("topic", name);
   return clipped(name ?? client_id ?? destination ?? kind);

@@ -1,5 +1,6 @@
 // Browses the messages of a destination or a durable, without consuming them.
 
+import { deleteMessages, moveMessages } from "../actions/messages.js";
 import { currentAddress } from "../core/address.js";
 import { read, Refusal } from "../core/api.js";
 import { element } from "../core/dom.js";
@@ -13,7 +14,7 @@ import { stateBadge } from "./states.js";
 import { minor, numberColumn, table } from "./table.js";
 
 /** @import { Content } from "../core/dom.js" */
-/** @import { Kind, Listed, Message, Query } from "../core/types.js" */
+/** @import { Backlog, Listed, Message, Query } from "../core/types.js" */
 /** @import { Column } from "./table.js" */
 
 const PAGE_ROWS = 25;
@@ -29,7 +30,7 @@ const USUAL_COLUMNS = [
 ];
 
 /**
- * @param {Kind | "durable"} holder
+ * @param {Backlog} holder
  * @param {Query} identity
  * @param {Content} empty
  * @param {Column<Message>[]} columns After the message's ID.
@@ -55,7 +56,12 @@ export async function messagesCard(holder, identity, empty, columns = USUAL_COLU
   const nothing = listed.next ? emptiness("No match so far", "Next searches further.")
     : next ? emptiness("No more messages")
       : selector ? emptiness("No message matches the selector") : empty;
-  return card("Messages", filter,
+  const matching = selector && listed.items.length > 0 && holder !== "transaction" && [
+    button("Move matching", () => moveMessages({ holder, identity, which: { selector }, subject: selector })),
+    button("Delete matching", () =>
+      deleteMessages({ holder, identity, which: { selector }, subject: selector }), "danger"),
+  ];
+  return card("Messages", [filter, matching],
     listed.items.length > 0 ? table([idColumn, ...columns], listed.items, ({ ref }) => ref) : nothing,
     pager("messages.next", listed.next));
 }
@@ -73,6 +79,6 @@ export function showMessagesButton() {
  * Cut at the start, since one producer's IDs differ only at the end.
  * @param {string} id
  */
-function idEnding(id) {
+export function idEnding(id) {
   return element("span.clipped.code.ending", { title: id }, element("bdi", {}, id));
 }

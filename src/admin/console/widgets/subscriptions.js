@@ -33,6 +33,7 @@ export function offlineColumn(now) {
   return minor({
     label: "Offline for",
     sort: "offline_since",
+    sortsBackwards: true,
     look: "number",
     cell: ({ offline_since: since }) => duration(since === null ? null : now - since),
   });

@@ -13,6 +13,7 @@ import { clipped } from "./parts.js";
  * @property {(row: Row) => Content} cell
  * @property {string} [sort] The API's name for it, if it can be sorted by.
  * @property {"number" | "even" | "wide" | "actions"} [look] Even ones line up from table to table.
+ * @property {boolean} [sortsBackwards] What it shows grows as the field that it sorts by falls.
  * @property {boolean} [isMinor] Left out in a narrow window.
  */
 
@@ -112,9 +113,11 @@ function heading(column, sorting) {
   const { label, sort, look } = column;
   const attributes = { scope: "col", class: classes(column) };
   if (!sort || !sorting) return element("th", attributes, element("span", {}, label));
-  const order = sorting.sort === sort && sorting.order;
+  /** @param {string} order */
+  const turned = (order) => (column.sortsBackwards ? (order === "asc" ? "desc" : "asc") : order);
+  const order = sorting.sort === sort && turned(sorting.order);
   const startsDescending = order ? order === "asc" : look === "number";
-  const onclick = () => sorting.choose(sort, startsDescending ? "desc" : "asc");
+  const onclick = () => sorting.choose(sort, turned(startsDescending ? "desc" : "asc"));
   return element("th",
     { ...attributes, "aria-sort": order && (order === "asc" ? "ascending" : "descending") },
     element("button", { onclick }, label));

@@ -93,12 +93,12 @@ class ImportTest {
         try (ActiveMq old = activeMq(ONE_STORE);
                 Restante ours = new Restante(Restante.Storage.DISK, "")) {
             old.start();
-            try (Connection connection = connect(old)) {
-                Session session = connection.createSession(false, Session.AUTO_ACKNOWLEDGE);
-                for (int count = 0; count < 5; count++) {
-                    send(session, new ActiveMQQueue("jobs"), 4);
-                }
+            Connection connection = connect(old);
+            Session session = connection.createSession(false, Session.AUTO_ACKNOWLEDGE);
+            for (int count = 0; count < 5; count++) {
+                send(session, new ActiveMQQueue("jobs"), 4);
             }
+            connection.close();
             assertTrue(importInto(ours, old, 1).contains("still running"));
             old.stop();
             Path journal = old.data().resolve("kahadb/db-1.log");
@@ -152,91 +152,91 @@ class ImportTest {
         List<Destination> targets = List.of(new ActiveMQQueue("jobs"), new ActiveMQQueue("urgent"),
                 new ActiveMQTopic("news.a"), new ActiveMQTopic("news.b"));
         List<String> sources = List.of("jobs", "urgent", "all", "wild");
-        try (Connection connection = connect(broker)) {
-            Session direct = connection.createSession(false, Session.AUTO_ACKNOWLEDGE);
-            for (String name : List.of("all", "even", "wild", "gone")) {
-                open(direct, name).close();
-            }
-            for (int step = 0; step < STEPS; step++) {
-                if (step == STEPS / 2) {
-                    open(direct, "late").close();
-                    direct.unsubscribe("gone");
-                }
-                boolean isTransacted = random.nextBoolean();
-                Session session = connection.createSession(isTransacted, Session.AUTO_ACKNOWLEDGE);
-                for (int count = random.nextInt(3); count > 0; count--) {
-                    send(session, targets.get(random.nextInt(4)), random.nextInt(10));
-                }
-                open(session, sources.get(random.nextInt(4))).receive(20);
-                if (isTransacted && random.nextInt(4) > 0) {
-                    session.commit();
-                } else if (isTransacted) {
-                    session.rollback();
-                }
-                session.close();
-            }
+        Connection connection = connect(broker);
+        Session direct = connection.createSession(false, Session.AUTO_ACKNOWLEDGE);
+        for (String name : List.of("all", "even", "wild", "gone")) {
+            open(direct, name).close();
         }
+        for (int step = 0; step < STEPS; step++) {
+            if (step == STEPS / 2) {
+                open(direct, "late").close();
+                direct.unsubscribe("gone");
+            }
+            boolean isTransacted = random.nextBoolean();
+            Session session = connection.createSession(isTransacted, Session.AUTO_ACKNOWLEDGE);
+            for (int count = random.nextInt(3); count > 0; count--) {
+                send(session, targets.get(random.nextInt(4)), random.nextInt(10));
+            }
+            open(session, sources.get(random.nextInt(4))).receive(20);
+            if (isTransacted && random.nextInt(4) > 0) {
+                session.commit();
+            } else if (isTransacted) {
+                session.rollback();
+            }
+            session.close();
+        }
+        connection.close();
     }
 
     private static long schedule(Broker broker) throws JMSException {
-        try (Connection connection = connect(broker)) {
-            Session session = connection.createSession(false, Session.AUTO_ACKNOWLEDGE);
-            Message message = session.createTextMessage("scheduled ");
-            message.setLongProperty("AMQ_SCHEDULED_DELAY", 4000);
-            session.createProducer(new ActiveMQQueue("later")).send(message);
-            return System.currentTimeMillis() + 5000;
-        }
+        Connection connection = connect(broker);
+        Session session = connection.createSession(false, Session.AUTO_ACKNOWLEDGE);
+        Message message = session.createTextMessage("scheduled ");
+        message.setLongProperty("AMQ_SCHEDULED_DELAY", 4000);
+        session.createProducer(new ActiveMQQueue("later")).send(message);
+        connection.close();
+        return System.currentTimeMillis() + 5000;
     }
 
     private void prepare(Broker broker) throws Exception {
-        try (XAConnection connection =
-                new ActiveMQXAConnectionFactory(broker.url()).createXAConnection()) {
-            connection.start();
-            XASession session = connection.createXASession();
-            XATransactionId xid = new XATransactionId();
-            xid.setGlobalTransactionId("order".getBytes(UTF_8));
-            xid.setBranchQualifier("1".getBytes(UTF_8));
-            session.getXAResource().start(xid, XAResource.TMNOFLAGS);
-            assertTrue(open(session, "jobs").receive(Expect.PATIENCE_MS) != null);
-            send(session, new ActiveMQTopic("news.a"), 4);
-            session.getXAResource().end(xid, XAResource.TMSUCCESS);
-            session.getXAResource().prepare(xid);
-        }
+        XAConnection connection =
+                new ActiveMQXAConnectionFactory(broker.url()).createXAConnection();
+        connection.start();
+        XASession session = connection.createXASession();
+        XATransactionId xid = new XATransactionId();
+        xid.setGlobalTransactionId("order".getBytes(UTF_8));
+        xid.setBranchQualifier("1".getBytes(UTF_8));
+        session.getXAResource().start(xid, XAResource.TMNOFLAGS);
+        assertTrue(open(session, "jobs").receive(Expect.PATIENCE_MS) != null);
+        send(session, new ActiveMQTopic("news.a"), 4);
+        session.getXAResource().end(xid, XAResource.TMSUCCESS);
+        session.getXAResource().prepare(xid);
+        connection.close();
     }
 
     /** Commits what is prepared, and then consumes everything. */
     private static Map<String, List<String>> drain(Broker broker) throws Exception {
-        try (XAConnection connection =
-                new ActiveMQXAConnectionFactory(broker.url()).createXAConnection()) {
-            XAResource resource = connection.createXASession().getXAResource();
-            Xid[] prepared = resource.recover(XAResource.TMSTARTRSCAN);
-            assertEquals(1, prepared.length);
-            resource.commit(prepared[0], false);
-        }
+        XAConnection manager =
+                new ActiveMQXAConnectionFactory(broker.url()).createXAConnection();
+        XAResource resource = manager.createXASession().getXAResource();
+        Xid[] prepared = resource.recover(XAResource.TMSTARTRSCAN);
+        assertEquals(1, prepared.length);
+        resource.commit(prepared[0], false);
+        manager.close();
         Map<String, List<String>> all = new TreeMap<>();
-        try (Connection connection = new ActiveMQConnectionFactory(broker.url()
-                + "?jms.redeliveryPolicy.maximumRedeliveries=-1").createConnection()) {
-            connection.setClientID("app");
-            connection.start();
-            Session session = connection.createSession(false, Session.AUTO_ACKNOWLEDGE);
-            Map<String, MessageConsumer> consumers = new TreeMap<>();
-            for (List<String> names : List.of(QUEUES, DURABLES, List.of("gone"))) {
-                for (String name : names) {
-                    consumers.put(name, open(session, name));
-                }
-            }
-            for (Map.Entry<String, MessageConsumer> entry : consumers.entrySet()) {
-                List<String> seen = new ArrayList<>();
-                for (Message next; (next = entry.getValue().receive(500)) != null;) {
-                    seen.add(next.getJMSDestination() + " "
-                            + ((TextMessage) next).getText().split(" ")[0] + " "
-                            + (entry.getKey().equals("later") ? "" : next.getJMSMessageID()));
-                }
-                // ActiveMQ keeps no order between the topics of one durable.
-                seen.sort(Comparator.comparing(line -> line.split(" ")[0]));
-                all.put(entry.getKey(), seen);
+        Connection connection = new ActiveMQConnectionFactory(broker.url()
+                + "?jms.redeliveryPolicy.maximumRedeliveries=-1").createConnection();
+        connection.setClientID("app");
+        connection.start();
+        Session session = connection.createSession(false, Session.AUTO_ACKNOWLEDGE);
+        Map<String, MessageConsumer> consumers = new TreeMap<>();
+        for (List<String> names : List.of(QUEUES, DURABLES, List.of("gone"))) {
+            for (String name : names) {
+                consumers.put(name, open(session, name));
             }
         }
+        for (Map.Entry<String, MessageConsumer> entry : consumers.entrySet()) {
+            List<String> seen = new ArrayList<>();
+            for (Message next; (next = entry.getValue().receive(500)) != null;) {
+                seen.add(next.getJMSDestination() + " "
+                        + ((TextMessage) next).getText().split(" ")[0] + " "
+                        + (entry.getKey().equals("later") ? "" : next.getJMSMessageID()));
+            }
+            // ActiveMQ keeps no order between the topics of one durable.
+            seen.sort(Comparator.comparing(line -> line.split(" ")[0]));
+            all.put(entry.getKey(), seen);
+        }
+        connection.close();
         return all;
     }
 }
