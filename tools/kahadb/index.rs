@@ -207,7 +207,7 @@ impl Pages {
         };
         let ranges = |input: &mut Input| {
             (0..input.read_u32::<BE>()?)
-                .map(|_| Ok(long(input)?..=long(input)?))
+                .map(|_| range(input))
                 .collect::<io::Result<Vec<_>>>()
         };
         let (pending, locations) = (self.list(pending, ranges)?, self.list(locations, location)?);
@@ -265,6 +265,11 @@ fn long(input: &mut Input) -> io::Result<u64> {
 fn longs<const N: usize>(input: &mut Input) -> io::Result<[u64; N]> {
     let mut values = [0; N];
     input.read_u64_into::<BE>(&mut values).map(|()| values)
+}
+
+fn range(input: &mut Input) -> io::Result<std::ops::RangeInclusive<u64>> {
+    let (has_several, first) = (flag(input)?, long(input)?);
+    Ok(first..=if has_several { long(input)? } else { first })
 }
 
 fn location(input: &mut Input) -> io::Result<Location> {

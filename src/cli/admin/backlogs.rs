@@ -169,13 +169,20 @@ fn each_message(
             "{path}, line {number}: the file has to be saved as UTF-8"
         ))?;
         let line = line.trim_start_matches('\u{feff}').trim();
-        if !line.is_empty() {
-            let message =
-                serde_json::from_str(line).explain(format_args!("{path}, line {number}"))?;
-            crate::message::exact_json::encode(&message)
-                .explain(format_args!("{path}, line {number}"))?;
-            take(message, line.len())?;
+        if line.is_empty() {
+            continue;
         }
+        let mut record: Value =
+            serde_json::from_str(line).explain(format_args!("{path}, line {number}"))?;
+        // A line of `restante-tools dump` names its kind of record, and only one kind holds a message.
+        let message = match record["kind"].as_str() {
+            None => record,
+            Some("message") => record["message"].take(),
+            Some(_) => continue,
+        };
+        crate::message::exact_json::encode(&message)
+            .explain(format_args!("{path}, line {number}"))?;
+        take(message, line.len())?;
     }
     Ok(())
 }
