@@ -188,6 +188,7 @@ impl Broker {
         if store.is_flushing() {
             store.poll_flush()?;
             if !store.is_flushing() {
+                store.write_out()?;
                 network.write(store.durable_revision());
             }
         }

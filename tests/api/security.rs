@@ -62,13 +62,15 @@ fn with_users_all_but_the_probes_and_the_console_s_files_need_a_login() {
             "the user name or the password is wrong",
         );
     }
-    for wrong in [
-        log_in(&api, "", ""),
-        api.with("Authorization", "Basic ?"),
-        api.with("Authorization", "Bearer x"),
-    ] {
+    for wrong in [log_in(&api, "", ""), api.with("Authorization", "Basic ?")] {
         wrong.refuses("GET overview", Value::Null, 401, "needs a user name");
     }
+    api.with("Authorization", "Bearer x").refuses(
+        "GET overview",
+        Value::Null,
+        401,
+        "the session has ended",
+    );
     log_in(&api, "app", PASSWORD).refuses(
         "GET overview",
         Value::Null,

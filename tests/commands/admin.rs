@@ -192,7 +192,9 @@ fn help_can_be_narrowed_to_a_word() {
         [
             "purge topic NAME",
             "purge queue NAME",
-            "purge durable [CLIENTID:]NAME"
+            "purge durable [CLIENTID:]NAME",
+            "purge all topics [PATTERN]",
+            "purge all queues [PATTERN]"
         ]
     );
     restante(&broker, "admin help drop").fails(2, "no command has the word \"drop\"");

@@ -228,7 +228,7 @@ fn a_flipped_bit_costs_only_the_record_hit() {
     }
     assert!(losses > 50, "{losses}");
     // `ProducersForgotten` takes more producers than fit these stores.
-    let kinds = "Compacted CursorUpdate Destination DestinationDeleted Mark Message Produced Removed Sealed Subscription SubscriptionDeleted SubscriptionStatus UnstoredCounts";
+    let kinds = "Attribute Compacted CursorUpdate Destination DestinationDeleted Mark Message Produced Removed Sealed Subscription SubscriptionDeleted SubscriptionStatus UnstoredCounts";
     assert_eq!(Vec::from_iter(reported).join(" "), kinds);
 }
 

@@ -7,6 +7,7 @@ mod support;
 
 mod damage;
 mod disk;
+mod first_start;
 mod power;
 mod real_disk;
 mod simulation;

@@ -71,13 +71,17 @@ fn dropping_any_one_flush_breaks_a_promise() {
     for room in ["src/store", "src/broker"] {
         find_flushes(Path::new(room), &mut expected);
     }
+    // The first start of a restored copy is no part of the workload, and has a test of its own.
+    expected.retain(|(file, _)| file != "src/store/backup.rs");
     let (mut coverage, mut seeds) = (Coverage::default(), 0..MOST_SEEDS);
     while coverage.flush_sites.len() < expected.len()
         && let Some(seed) = seeds.next()
     {
         let mut simulation = Simulation::new(seed, &mut coverage);
         (simulation.cut_odds, simulation.has_large_transactions) = (None, false);
-        simulation.run().unwrap();
+        simulation
+            .run()
+            .unwrap_or_else(|promise| panic!("RESTANTE_SEED={seed}: {promise}"));
     }
     let sites = std::mem::take(&mut coverage.flush_sites);
     let reached = sites.iter().map(|site| (site.file().into(), site.line()));

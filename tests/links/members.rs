@@ -206,15 +206,14 @@ fn a_message_that_a_member_cannot_take_is_dead_lettered_and_blocks_nothing() {
 }
 
 #[test]
-fn what_waits_for_a_peer_goes_with_a_warning_when_the_peer_leaves_the_config() {
+fn what_waits_for_a_peer_stays_when_the_peer_leaves_the_config() {
     let mut first: Broker = Mesh::of(2).start(0, REPLICATED);
     publish(first.address, TOPIC, &["one", "two"]);
     first.reconfigure(REPLICATED);
-    assert_contains(
-        &first.log(),
-        "peer JMSServer2 is no longer configured: discarded the 2 messages",
-    );
+    let warning =
+        "the link to peer JMSServer2 is not configured: the 2 messages that wait for it stay";
+    assert_contains(&first.log(), warning);
     expect_bodies(&mut reader(&first), &["one", "two"]);
     first.restart();
-    assert!(!first.log().contains("no longer configured"));
+    assert_contains(&first.log(), warning);
 }

@@ -1,5 +1,5 @@
-//! The stored format. `tests/fixtures/store-1` was written by the first release, and every later
-//! one has to open it whole. Never write it again: a new format gets a fixture of its own.
+//! The stored format. Each store in `tests/fixtures` was written by a release, and every later one
+//! has to open it whole. Never write one again: a new format gets a fixture of its own.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -10,8 +10,9 @@ use restante::broker::{Completion, ConnectionId, ConsumerSpec, Login, Seen, Tran
 use restante::message::{
     Address, Body, BodyKind, Message, MessageId, Properties, Timestamp, Value, Xid,
 };
+use restante::store::catalog::{DurableKind, Namespace, Subscription};
 use restante::store::disk::MappedDisk;
-use restante::store::{Cause, Stamp, Store};
+use restante::store::{Cause, Stamp, Store, SubscriptionId};
 
 use crate::scenario::{START, Scenario, durable_spec, properties, text, texts};
 use crate::specimen::{GEOMETRY, Specimen, drain};
@@ -197,6 +198,55 @@ fn write_history(specimen: &Specimen) {
     store.close().unwrap();
 }
 
+fn global() -> ConsumerSpec {
+    ConsumerSpec {
+        durable_kind: DurableKind::Shared,
+        is_global: true,
+        options: vec![1, 2],
+        ..durable_spec("u", 10)
+    }
+}
+
+/// What format 2 has added: a global durable, a set-aside backlog, attributes and a clock step.
+fn write_additions(specimen: &Specimen) {
+    let mut scenario = specimen.open(START.after(Duration::from_secs(10))).unwrap();
+    drain(&mut scenario, "any", global());
+    drain(&mut scenario, "reset", durable_spec("u", 10));
+    let sender = scenario.connect("sender");
+    for (body, step) in [("before the step", 0), ("after the step", 5000)] {
+        scenario.now.wall.0 -= step;
+        scenario.turn().unwrap();
+        scenario
+            .client(sender)
+            .publish(Address::topic("u"), &text(body), None)
+            .unwrap();
+    }
+    let respelt = ConsumerSpec {
+        selector: Some("a = 1".into()),
+        ..durable_spec("u", 10)
+    };
+    assert!(drain(&mut scenario, "reset", respelt).is_empty());
+    scenario.broker.close().unwrap();
+}
+
+fn check_additions(specimen: &Specimen) {
+    let mut scenario = specimen.open(START.after(3 * HOUR)).unwrap();
+    assert_eq!(
+        texts(&drain(&mut scenario, "another", global())),
+        ["before the step", "after the step"]
+    );
+    let store = scenario.broker.store();
+    let set_aside = store
+        .subscriptions_from(SubscriptionId(0))
+        .filter(|(_, it)| matches!(it, Subscription::SetAside(_)));
+    assert_eq!(
+        Vec::from_iter(set_aside.map(|(id, _)| store.pending(id).messages)),
+        [2]
+    );
+    let mut audit = store.attributes(Namespace::Audit, "");
+    assert!(audit.any(|(_, entry)| String::from_utf8_lossy(entry).contains("reset")));
+}
+
 fn check_history(specimen: &Specimen) {
     assert_eq!(specimen.run(&["verify"]).output, "Sound.\n");
     let kinds: BTreeSet<_> = specimen
@@ -204,8 +254,8 @@ fn check_history(specimen: &Specimen) {
         .lines()
         .iter()
         .map(|line| line["kind"].to_string())
-        // An upgrade adds attributes to a store of format 1.
-        .filter(|kind| kind != "\"attribute\"")
+        // Format 1 has neither of these.
+        .filter(|kind| !kind.contains("attribute") && !kind.contains("clock_offset"))
         .collect();
     assert_eq!(
         kinds.len(),
@@ -288,7 +338,7 @@ fn copy_store(from: &Path, to: &Path) {
     for name in fs::read_dir(from)
         .unwrap()
         .map(|entry| entry.unwrap().file_name())
-        .filter(|name| name != "reserve")
+        .filter(|name| name != "reserve" && name != "lock")
     {
         fs::copy(from.join(&name), to.join(name)).unwrap();
     }
@@ -299,20 +349,27 @@ fn copy_store(from: &Path, to: &Path) {
 fn a_store_with_every_kind_of_record_opens_whole() {
     let specimen = Specimen::empty();
     write_history(&specimen);
+    write_additions(&specimen);
     if let Some(fixture) = std::env::var_os("RESTANTE_NEW_FIXTURE") {
         copy_store(specimen.path(), fixture.as_ref());
     }
     check_history(&specimen);
+    check_additions(&specimen);
 }
 
 #[test]
-fn the_first_releases_store_opens_whole() {
-    let specimen = Specimen::empty();
-    copy_store(
-        &Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/store-1"),
-        specimen.path(),
-    );
-    check_history(&specimen);
+fn each_release_s_store_opens_whole() {
+    for format in 1..=2 {
+        let specimen = Specimen::empty();
+        copy_store(
+            &Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/store-{format}")),
+            specimen.path(),
+        );
+        check_history(&specimen);
+        if format >= 2 {
+            check_additions(&specimen);
+        }
+    }
 }
 
 #[test]

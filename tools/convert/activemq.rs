@@ -84,7 +84,11 @@ fn convert_broker(broker: Element<'_>, plan: &mut Plan) {
             "`restante-tools import-kahadb` brings its messages",
         );
     }
-    for usage in broker.all(&["storeUsage"]) {
+    // The outer element of this name is only the property that holds the inner one.
+    for usage in broker
+        .all(&["storeUsage"])
+        .filter(|it| it.children().next().is_none())
+    {
         let refuses = broker
             .all(&["systemUsage"])
             .any(|it| it.flag("sendFailIfNoSpace") == Some(true));

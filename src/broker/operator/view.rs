@@ -1,6 +1,7 @@
 //! The broker as reports see it.
 
 use std::ops::Deref;
+use std::time::Duration;
 
 use crate::broker::core::Core;
 use crate::broker::subscriptions::catch_up;
@@ -62,10 +63,10 @@ impl<'a> View<'a> {
     /// How long the message has been stored, in milliseconds.
     pub(super) fn age_of(&mut self, lane: LaneId, seq: Seq) -> Option<u64> {
         let stamp = self.locate(lane, seq)?.stamp();
-        Some(
-            self.clock
-                .age(self.store.time_of(stamp), self.now)
-                .as_millis() as u64,
-        )
+        let time = self.store.time_of(stamp);
+        let (elapsed, by_wall) = (self.clock.age(time, self.now), self.now.wall.since(time));
+        // Without a step the two differ by rounding, which would move a row from page to page.
+        let is_rounding = elapsed.abs_diff(by_wall) < Duration::from_secs(1);
+        Some(if is_rounding { by_wall } else { elapsed }.as_millis() as u64)
     }
 }

@@ -63,8 +63,6 @@ def test_a_line_feed_in_a_value_adds_no_header_in_version_1_0(stage: Stage) -> N
     b"ACK\nid:unknown\n", b"COMMIT\n",
     pytest.param(b"SEND\ndestination:/queue/jobs\npriority:high\n",
                  marks=pytest.mark.differs("hangs up without an ERROR")),
-    pytest.param(b"SUBSCRIBE\nid:1\ndestination:/topic/news\n",
-                 marks=pytest.mark.differs("lets two subscriptions have one id")),
 ])
 def test_a_refusal_names_its_receipt_and_leaves_the_connection_open(
         stage: Stage, mistake: bytes) -> None:

@@ -117,10 +117,10 @@ def test_a_delayed_message_waits_and_survives_a_crash(stage: Stage) -> None:
     assert time.time() - sent_at >= 0.5
 
 
-@pytest.mark.differs("supports repeats")
-def test_scheduling_that_is_not_supported_is_refused(stage: Stage) -> None:
-    with pytest.raises(Refused, match="AMQ_SCHEDULED_REPEAT"):
-        stage.connect().send(QUEUE, "again", {"AMQ_SCHEDULED_REPEAT": "2"})
+def test_a_repeat_is_delivered_as_often_as_it_says(stage: Stage) -> None:
+    headers = {"AMQ_SCHEDULED_PERIOD": "100", "AMQ_SCHEDULED_REPEAT": "2"}
+    stage.publish(QUEUE, ["again"], headers)
+    assert texts(stage.connect().subscribe(QUEUE).take(3)) == ["again"] * 3
 
 
 @pytest.mark.restante_only("its config file")

@@ -100,23 +100,28 @@ impl Audit {
             }))
             .explain("a turn")?;
         findings.at = self.scenario.now.wall;
-        let subscriptions = self.subscriptions();
-        let mut consumers = Vec::new();
-        for (id, subscriber) in &subscriptions {
-            let pending = self.exact_pending(*id);
-            let spec = ConsumerSpec {
-                auto_ack: true,
-                ..subscriber.spec(u32::MAX)
-            };
-            let consumer = self
-                .scenario
-                .client(self.connections[subscriber.client_id()])
-                .consume(spec);
-            consumers.push((consumer.explain("consuming")?, pending));
+        let mut consumers = BTreeMap::new();
+        // A message that expires as it is dispatched can bring the dead letter queue about.
+        for _ in 0..2 {
+            for (id, subscriber) in self.subscriptions() {
+                if consumers.contains_key(&id) {
+                    continue;
+                }
+                let pending = self.exact_pending(id);
+                let spec = ConsumerSpec {
+                    auto_ack: true,
+                    ..subscriber.spec(u32::MAX)
+                };
+                let consumer = self
+                    .scenario
+                    .client(self.connections[subscriber.client_id()])
+                    .consume(spec);
+                consumers.insert(id, (subscriber, consumer.explain("consuming")?, pending));
+            }
+            self.scenario.settle().explain("a turn")?;
         }
-        self.scenario.settle().explain("a turn")?;
 
-        for ((id, subscriber), (consumer, pending)) in subscriptions.into_iter().zip(consumers) {
+        for (id, (subscriber, consumer, pending)) in consumers {
             let received = self.scenario.take(consumer);
             for it in &received {
                 let Arrival {

@@ -67,15 +67,27 @@ impl Run<'_, '_> {
         if let Some((copy, _)) = owed.find(|(copy, _)| copy.subscriber != Subscriber::Abandoned) {
             return Err(format!("{copy:?} is never delivered").into());
         }
-        let (used, live) = (simulation.disk.volume().used(), self.broker.store().live());
+        let live = self.broker.store().live();
+        let files: Vec<_> = simulation
+            .disk
+            .names()
+            .into_iter()
+            .map(|name| (simulation.disk.read(&name).len(), name))
+            .collect();
+        let sizes = |kind| {
+            files
+                .iter()
+                .filter(move |(_, name)| name.ends_with(kind))
+                .map(|(size, _)| size)
+        };
         // A definition makes room for 8 KiB, which is more than one of these segments.
-        let overhead = 5 * simulation.geometry.segment + (16 << 10);
-        if used > 2 * live.bytes as usize + overhead {
-            let names = simulation.disk.names().into_iter();
-            let files: Vec<_> = names
-                .map(|name| (simulation.disk.read(&name).len(), name))
-                .collect();
-            return Err(format!("{used} bytes stay in use for {live:?}: {files:?}").into());
+        let overhead = 4 * simulation.geometry.segment + (12 << 10);
+        let used: usize = sizes(".seg")
+            .chain(sizes(".idx"))
+            .chain(sizes(".tmp"))
+            .sum();
+        if used > 2 * live.bytes as usize + overhead || sizes(".checkpoint").count() > 2 {
+            return Err(format!("too much stays in use for {live:?}: {files:?}").into());
         }
         let sent = self.message_for(Target::Jobs);
         self.demand(

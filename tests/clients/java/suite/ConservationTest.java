@@ -114,7 +114,8 @@ class ConservationTest extends BrokerTest {
         factory.getRedeliveryPolicy().setRedeliveryDelay(1);
         factory.getRedeliveryPolicy().setMaximumRedeliveries(random.nextInt(3));
         Client client = connect(factory, null).in(mode.session);
-        Consumer<Message> listener = mode.session == Session.AUTO_ACKNOWLEDGE || mode == Mode.DUPS_OK
+        Consumer<Message> listener =
+            mode.session == Session.AUTO_ACKNOWLEDGE || mode == Mode.DUPS_OK
             ? this::process : message -> processAndSettle(message, mode, client.session());
         client.consumer(queue).setMessageListener(listener::accept);
         return client;
@@ -156,7 +157,8 @@ class ConservationTest extends BrokerTest {
     }
 
     private void rollBackPrepared() throws Exception {
-        XAConnection connection = new ActiveMQXAConnectionFactory(broker().url()).createXAConnection();
+        XAConnection connection =
+            new ActiveMQXAConnectionFactory(broker().url()).createXAConnection();
         XAResource resource = connection.createXASession().getXAResource();
         for (Xid xid : resource.recover(XAResource.TMSTARTRSCAN)) {
             resource.rollback(xid);

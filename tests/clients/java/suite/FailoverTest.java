@@ -17,7 +17,6 @@ import static org.junit.jupiter.api.Assertions.assertThrows;
 
 import fixture.BrokerTest;
 import fixture.Client;
-import fixture.DiffersFromActiveMq;
 import fixture.Relay;
 import java.util.Arrays;
 import java.util.List;

@@ -227,7 +227,8 @@ class ImportTest {
         }
         for (Map.Entry<String, MessageConsumer> entry : consumers.entrySet()) {
             List<String> seen = new ArrayList<>();
-            for (Message next; (next = entry.getValue().receive(500)) != null;) {
+            MessageConsumer consumer = entry.getValue();
+            for (Message next = consumer.receive(500); next != null; next = consumer.receive(500)) {
                 seen.add(next.getJMSDestination() + " "
                         + ((TextMessage) next).getText().split(" ")[0] + " "
                         + (entry.getKey().equals("later") ? "" : next.getJMSMessageID()));
