@@ -20,7 +20,7 @@ use lab::Lab;
 use options::{Options, Request};
 use report::Conditions;
 
-type Error = Box<dyn std::error::Error>;
+type Error = Box<dyn std::error::Error + Send + Sync>;
 type Result<T, E = Error> = std::result::Result<T, E>;
 
 fn main() -> ExitCode {
@@ -71,7 +71,7 @@ fn run(options: &Options) -> Result<()> {
         return Err(format!("runs failed in {}", failed.join(", ")).into());
     }
     if options.writes_docs {
-        report::write_docs(&page, &plot)?;
+        report::write_docs(&report::summary(&conditions, &outcomes), &plot)?;
     }
     Ok(())
 }

@@ -32,6 +32,7 @@ pub struct Options {
     pub attempts: u32,
     pub run_length: Duration,
     pub binary: PathBuf,
+    pub baseline: Option<PathBuf>,
     pub writes_docs: bool,
 }
 
@@ -67,19 +68,23 @@ impl Request {
             skipped,
             brokers: match matches.opt_str("brokers") {
                 Some(list) => list.split(',').map(broker_named).collect::<Result<_>>()?,
-                None => Product::BROKERS.into(),
+                None => Product::CHOOSABLE.into(),
             },
             rounds: count("rounds", DEFAULT_ROUNDS)?,
             attempts: count("attempts", 1)?,
             run_length: Duration::from_secs_f64(seconds),
             binary: std::path::absolute(binary)?,
+            baseline: matches
+                .opt_str("baseline")
+                .map(std::path::absolute)
+                .transpose()?,
             writes_docs: matches.opt_present("write-docs"),
         }))
     }
 }
 
 fn declare() -> getopts::Options {
-    let brokers = "run only these of restante, activemq and jetstream";
+    let brokers = "run only these of restante, activemq, jetstream and mosquitto";
     let rounds = format!("runs of each case (default {DEFAULT_ROUNDS})");
     let seconds = format!("the length of a run (default {DEFAULT_SECONDS})");
     let attempts = "tries at a run that other virtual machines disturb (default 1)";
@@ -91,6 +96,12 @@ fn declare() -> getopts::Options {
         .optopt("", "attempts", attempts, "N")
         .optopt("", "seconds", &seconds, "S")
         .optopt("", "binary", "measure another build of restante", "FILE")
+        .optopt(
+            "",
+            "baseline",
+            "compare with an earlier build of restante",
+            "FILE",
+        )
         .optflag("", "write-docs", docs)
         .optflag("h", "help", "show this, and the workloads");
     options
@@ -130,7 +141,8 @@ fn choose(names: &[String]) -> Result<(Vec<Workload>, Vec<&'static str>)> {
 }
 
 fn broker_named(name: &str) -> Result<Product> {
-    let mut brokers = Product::BROKERS.into_iter();
+    let mut brokers = Product::CHOOSABLE.into_iter();
     let found = brokers.find(|broker| broker.name().eq_ignore_ascii_case(name));
-    Ok(found.ok_or_else(|| format!("{name:?} is not restante, activemq or jetstream"))?)
+    Ok(found
+        .ok_or_else(|| format!("{name:?} is not restante, activemq, jetstream or mosquitto"))?)
 }

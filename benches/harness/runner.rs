@@ -4,7 +4,8 @@ use crate::lab::{Lab, Product, meter};
 use crate::options::Options;
 use crate::sample::{Metric, Sample};
 use crate::statistics::Summary;
-use crate::workloads::{Case, Workload};
+use crate::workloads::{BASELINE, Case, RESTANTE, Workload};
+use std::path::Path;
 
 /// The percentage of stolen processor time up to which a run is not tried again.
 pub const CALM: f64 = 2.0;
@@ -17,6 +18,8 @@ pub struct Outcome<'a> {
 
 pub struct Row<'a> {
     pub case: &'a Case,
+    /// The build that runs the case in place of the one under test.
+    pub baseline: Option<&'a Path>,
     /// One for each round, or else why a run failed.
     pub samples: Result<Vec<Sample>, String>,
 }
@@ -24,12 +27,21 @@ pub struct Row<'a> {
 pub fn run<'a>(
     workload: &'a Workload,
     lab: &mut Lab,
-    options: &Options,
+    options: &'a Options,
     present: &[Product],
 ) -> Outcome<'a> {
     let can_run = |case: &&Case| case.needs.iter().all(|product| present.contains(product));
     let cases = workload.cases.iter().filter(can_run);
-    let mut rows: Vec<Row> = cases.map(|case| Row::rehearsed(case, lab)).collect();
+    let mut rows = Vec::new();
+    for case in cases {
+        rows.push(Row::rehearsed(case, None, lab));
+        if let Some(baseline) = &options.baseline
+            && case.label == RESTANTE
+            && workload.targets.iter().any(|it| it.compares_with(BASELINE))
+        {
+            rows.push(Row::rehearsed(case, Some(baseline), lab));
+        }
+    }
     for _ in 0..options.rounds {
         for row in &mut rows {
             row.run(lab, options.attempts);
@@ -40,7 +52,7 @@ pub fn run<'a>(
 
 impl Outcome<'_> {
     pub fn median(&self, label: &str, metric: Metric) -> Option<f64> {
-        let row = self.rows.iter().find(|row| row.case.label == label)?;
+        let row = self.rows.iter().find(|row| row.label() == label)?;
         Some(row.summary(metric)?.median)
     }
 
@@ -51,9 +63,13 @@ impl Outcome<'_> {
 
 impl<'a> Row<'a> {
     /// A case that involves a JVM gets runs that do not count.
-    fn rehearsed(case: &'a Case, lab: &mut Lab) -> Self {
+    fn rehearsed(case: &'a Case, baseline: Option<&'a Path>, lab: &mut Lab) -> Self {
         let samples = Ok(Vec::new());
-        let mut row = Self { case, samples };
+        let mut row = Self {
+            case,
+            baseline,
+            samples,
+        };
         let rehearsals = case.needs.iter().map(|product| product.rehearsals()).max();
         for _ in 0..rehearsals.unwrap_or(0) {
             row.run(lab, 1);
@@ -62,7 +78,12 @@ impl<'a> Row<'a> {
         row
     }
 
+    pub fn label(&self) -> &'static str {
+        self.baseline.map_or(self.case.label, |_| BASELINE)
+    }
+
     fn run(&mut self, lab: &mut Lab, attempts: u32) {
+        lab.baseline = self.baseline.map(Into::into);
         if let Ok(samples) = &mut self.samples {
             match calmest_run(self.case, lab, attempts) {
                 Ok(sample) => samples.push(sample),

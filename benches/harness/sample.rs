@@ -22,6 +22,10 @@ pub enum Metric {
     Restart,
     /// How long the upkeep under test went on.
     UpkeepTime,
+    /// Of a whole job.
+    CpuTime,
+    /// The most CPU time that the broker used while a bystander waited.
+    LongestStall,
     WakeUps,
     /// As a share of one core.
     BrokerCpu,

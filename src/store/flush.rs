@@ -122,7 +122,7 @@ impl Store {
             .is_ok()
         {
             // If that has sealed the segment, the mark has to say that its flush is over too.
-            self.flush()?;
+            self.wait_for_flush()?;
             self.pad(padding);
             self.mark();
         }

@@ -9,9 +9,9 @@ use rustls::ClientConfig;
 use tempfile::TempDir;
 
 use super::process::{self, Process};
-use super::product::nats_server;
+use super::product::{MOSQUITTO, nats_server};
 use crate::Result;
-use crate::load::{Endpoint, Nats, Stomp};
+use crate::load::{Endpoint, Mqtt, Nats, Stomp};
 
 const DATA: &str = "data";
 const CERTIFICATE: &str = "broker.crt";
@@ -99,6 +99,32 @@ impl Broker {
             tls: None,
         };
         Ok(Self { endpoint, process })
+    }
+
+    pub fn mosquitto(home: TempDir) -> Result<Self> {
+        let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
+        // Run by root, it would change its user, and then outlive a harness that is killed.
+        let config = format!(
+            "listener {} 127.0.0.1\nuser root\nallow_anonymous true\npersistence true\n\
+             set_tcp_nodelay true\nmax_inflight_messages 1000\nmax_queued_messages 0\n\
+             connection_messages false\n",
+            address.port()
+        );
+        fs::write(home.path().join("mosquitto.conf"), config)?;
+        let mut command = process::command(MOSQUITTO);
+        command.args(["-c", "mosquitto.conf"]);
+        let mut process = Process::spawn(command, home)?;
+        process.await_log(" running")?;
+        let endpoint = Endpoint {
+            address,
+            dialect: &Mqtt,
+            tls: None,
+        };
+        Ok(Self { endpoint, process })
+    }
+
+    pub fn http_address(&self) -> Result<SocketAddr> {
+        address_after("listening for HTTP on ", &self.process.log()?)
     }
 
     /// The files of Restante's store with their sizes, by name.

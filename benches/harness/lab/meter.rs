@@ -3,17 +3,22 @@
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, File};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{fstat, major, minor, syncfs};
 
+use super::Broker;
 use super::process::Process;
 use crate::Result;
-use crate::load::Work;
+use crate::load::{Script, Work};
 use crate::sample::{Metric, Sample};
 
 const MEMORY_INTERVAL: Duration = Duration::from_millis(100);
+const PROBE_INTERVAL: Duration = Duration::from_millis(2);
+/// A broker that uses under a tenth of this time has done its work.
+const REST: Duration = Duration::from_millis(200);
 const SECTOR_BYTES: u64 = 512;
 
 /// The file system is flushed before and after, so that a run neither pays for the writes of the
@@ -50,6 +55,46 @@ pub fn measure_driven(
         sample.set(Metric::Written, (after - before) as f64 / payload);
     }
     Ok(sample)
+}
+
+/// The CPU time from the start of `job` until the broker rests, and the most of it that went by
+/// while a bystander's request waited. That is at least the longest turn.
+pub fn measure_job(broker: &Broker, job: impl FnOnce() -> Result<()>) -> Result<Sample> {
+    let (pid, is_over) = (broker.process.child.id(), AtomicBool::new(false));
+    let mut bystander = Script::connect(&broker.endpoint, "bystander")?;
+    await_rest(pid)?;
+    let probe = || -> Result<Duration> {
+        let mut longest = Duration::ZERO;
+        while !is_over.load(Ordering::Relaxed) {
+            let before = CpuTimes::of(pid)?;
+            bystander.tell("")?;
+            longest = longest.max(CpuTimes::of(pid)?.since(&before));
+            std::thread::sleep(PROBE_INTERVAL);
+        }
+        Ok(longest)
+    };
+    let before = CpuTimes::of(pid)?;
+    let (rested, longest) = std::thread::scope(|scope| {
+        let prober = scope.spawn(probe);
+        let rested = job().and_then(|()| await_rest(pid));
+        is_over.store(true, Ordering::Relaxed);
+        (rested, prober.join().expect("a script does not panic"))
+    });
+    Ok(Sample::default()
+        .with(Metric::CpuTime, rested?.since(&before).as_secs_f64())
+        .with(Metric::LongestStall, longest?.as_secs_f64()))
+}
+
+fn await_rest(pid: u32) -> Result<CpuTimes> {
+    let mut earlier = CpuTimes::of(pid)?;
+    loop {
+        std::thread::sleep(REST);
+        let now = CpuTimes::of(pid)?;
+        if now.since(&earlier) < REST / 10 {
+            return Ok(now);
+        }
+        earlier = now;
+    }
 }
 
 /// How often the process has been given a core, for a process of one thread.

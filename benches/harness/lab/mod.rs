@@ -8,6 +8,7 @@ mod jms;
 pub mod meter;
 mod process;
 mod product;
+mod slow_drive;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -20,6 +21,7 @@ pub use broker::{Broker, Settings, Transport};
 pub use jms::JmsDriver;
 pub use product::{Product, output_of};
 
+use self::slow_drive::SlowDrive;
 use crate::Result;
 use crate::load::{Load, Pace, Traffic, Until};
 
@@ -27,12 +29,21 @@ use crate::load::{Load, Pace, Traffic, Until};
 const WARM_UP: f64 = 0.25;
 const FIRST_WARM_UP_OF_ACTIVEMQ: f64 = 10.0;
 
+/// A directory for scratch files, with the ActiveMQ that keeps its store there.
+struct Site {
+    scratch: PathBuf,
+    activemq: Option<Broker>,
+}
+
 pub struct Lab {
     /// How long a run publishes for, unless its workload needs longer.
     pub run_length: Duration,
+    /// The build that runs use in place of the one under test.
+    pub baseline: Option<PathBuf>,
     restante: PathBuf,
-    scratch: PathBuf,
-    activemq: Option<Broker>,
+    site: Site,
+    /// The site has to be dropped before its drive.
+    slow: Option<(Site, SlowDrive)>,
     jms_driver: Option<JmsDriver>,
     _lock: File,
 }
@@ -53,15 +64,19 @@ impl Lab {
         Ok(Self {
             run_length,
             restante,
-            scratch,
-            activemq: None,
+            baseline: None,
+            site: Site {
+                scratch,
+                activemq: None,
+            },
+            slow: None,
             jms_driver: None,
             _lock: lock,
         })
     }
 
     pub fn directory(&self) -> Result<TempDir> {
-        Ok(TempDir::with_prefix_in("run-", &self.scratch)?)
+        Ok(TempDir::with_prefix_in("run-", &self.site.scratch)?)
     }
 
     /// `runs` times the length of a run.
@@ -74,7 +89,11 @@ impl Lab {
     }
 
     pub fn start_restante(&self, settings: Settings<'_>) -> Result<Broker> {
-        Broker::restante(&self.restante, settings, self.directory()?)
+        Broker::restante(
+            self.baseline.as_ref().unwrap_or(&self.restante),
+            settings,
+            self.directory()?,
+        )
     }
 
     /// A failure comes back with the end of the broker's log.
@@ -87,6 +106,7 @@ impl Lab {
         let mut broker = match product {
             Product::Restante => self.start_restante(settings)?,
             Product::JetStream => Broker::jetstream(settings.transport, self.directory()?)?,
+            Product::Mosquitto => Broker::mosquitto(self.directory()?)?,
             Product::ActiveMq if settings == Settings::default() => self.warm_activemq()?,
             _ => return Err(format!("{} has no such broker", product.name()).into()),
         };
@@ -94,9 +114,29 @@ impl Lab {
         let value = broker.process.explain(outcome)?;
         if product == Product::ActiveMq {
             broker.process.signal(Signal::STOP)?;
-            self.activemq = Some(broker);
+            self.site.activemq = Some(broker);
         }
         Ok(value)
+    }
+
+    pub fn on_slow_drive<T>(&mut self, run: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let (site, drive) = match self.slow.take() {
+            Some(slow) => slow,
+            None => {
+                let drive = SlowDrive::mount(self.directory()?)?;
+                (
+                    Site {
+                        scratch: drive.path().into(),
+                        activemq: None,
+                    },
+                    drive,
+                )
+            }
+        };
+        let usual = std::mem::replace(&mut self.site, site);
+        let outcome = run(self);
+        self.slow = Some((std::mem::replace(&mut self.site, usual), drive));
+        outcome
     }
 
     pub fn with_jms_driver<T>(
@@ -115,7 +155,7 @@ impl Lab {
     }
 
     fn warm_activemq(&mut self) -> Result<Broker> {
-        if let Some(broker) = self.activemq.take() {
+        if let Some(broker) = self.site.activemq.take() {
             broker.process.signal(Signal::CONT)?;
             return Ok(broker);
         }

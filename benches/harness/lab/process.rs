@@ -59,11 +59,15 @@ impl Process {
         self.home.path()
     }
 
+    pub fn log(&self) -> Result<String> {
+        Ok(fs::read_to_string(log_path(self.home()))?)
+    }
+
     /// Returns the log, once it holds `text`.
     pub fn await_log(&mut self, text: &str) -> Result<String> {
         let deadline = Instant::now() + START_LIMIT;
         loop {
-            let log = fs::read_to_string(log_path(self.home()))?;
+            let log = self.log()?;
             if log.contains(text) {
                 return Ok(log);
             }
@@ -75,7 +79,7 @@ impl Process {
     }
 
     fn end_of_log(&self) -> String {
-        let log = fs::read_to_string(log_path(self.home())).unwrap_or_default();
+        let log = self.log().unwrap_or_default();
         let lines: Vec<&str> = log.lines().collect();
         lines[lines.len().saturating_sub(LOG_LINES_QUOTED)..].join("\n")
     }

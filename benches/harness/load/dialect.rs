@@ -29,12 +29,12 @@ pub struct Subscription<'a> {
 
 /// A publish, encoded once: what goes before the body, and what goes after.
 pub struct Envelope {
-    pub head: String,
+    pub head: Vec<u8>,
     pub tail: &'static [u8],
 }
 
 pub enum Incoming<'a> {
-    Confirmation,
+    Confirmations(u64),
     /// `ack` is absent if the broker wants none.
     Delivery {
         body: &'a [u8],
@@ -48,32 +48,36 @@ pub enum Incoming<'a> {
     },
 }
 
-/// The methods that return a `String` make a request that gets exactly one [`Incoming::Answer`].
-pub trait Dialect {
+/// The methods that return bytes make a request that gets exactly one [`Incoming::Answer`].
+pub trait Dialect: Sync {
     /// Reads what the broker says before any TLS handshake.
     fn hear_greeting(&self, _socket: &mut TcpStream) -> io::Result<()> {
         Ok(())
     }
 
-    fn log_in(&self, client: &str) -> String;
+    fn log_in(&self, client: &str) -> Vec<u8>;
 
-    fn log_out(&self) -> String;
+    fn log_out(&self) -> Vec<u8>;
 
     /// Is answered after all that was sent before it.
-    fn barrier(&self) -> String;
+    fn barrier(&self) -> Vec<u8>;
 
-    fn create_topic(&self, client: &str, topic: &str, traffic: Traffic) -> String;
+    /// Creates the topic, unless it exists.
+    fn prepare_publisher(&self, client: &str, topic: &str, traffic: Traffic) -> Vec<u8>;
 
     /// Creates or resumes.
-    fn subscribe(&self, subscription: &Subscription<'_>) -> String;
+    fn subscribe(&self, subscription: &Subscription<'_>) -> Vec<u8>;
 
     /// Creates a durable subscription and leaves it offline.
-    fn register(&self, subscription: &Subscription<'_>) -> String;
+    fn register(&self, subscription: &Subscription<'_>) -> Vec<u8>;
 
-    fn delete(&self, subscription: &Subscription<'_>) -> String;
+    fn delete(&self, subscription: &Subscription<'_>) -> Vec<u8>;
 
     fn envelope(&self, client: &str, topic: &str, traffic: Traffic, shard: Option<u64>)
     -> Envelope;
+
+    /// Writes a message's number into its copy of an envelope's head, if the protocol wants one.
+    fn number(&self, _head: &mut [u8], _sequence: u64) {}
 
     fn write_ack(&self, ack: &[u8], out: &mut Vec<u8>);
 

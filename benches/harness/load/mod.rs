@@ -3,11 +3,14 @@
 //!
 //! Each client names its own endpoint, so a topic's two ends can be on different brokers.
 
+mod amqp;
 mod checks;
 mod dialect;
 mod link;
+mod mqtt;
 mod nats;
 mod pump;
+mod script;
 mod stomp;
 mod topic;
 mod traffic;
@@ -15,16 +18,19 @@ mod traffic;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-pub use dialect::Endpoint;
+pub use amqp::Amqp;
+pub use dialect::{Dialect, Endpoint};
+pub use mqtt::Mqtt;
 pub use nats::Nats;
+pub use script::Script;
 pub use stomp::Stomp;
 pub use traffic::{Mode, Pace, Timed, Traffic, Until, Work};
 
 use crate::Result;
 use checks::Order;
-use dialect::{Dialect, Subscription};
+use dialect::Subscription;
 use pump::{Pump, Role};
-use topic::{Publisher, Spell, Topic};
+use topic::{Phase, Publisher, Topic};
 
 /// How long a broker may keep a client waiting before the run fails.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -55,14 +61,12 @@ impl Load {
             let client = format!("{name}-publisher{index}");
             let role = Role::Publisher { topic, index };
             let key = self.0.connect(at, &client, role)?;
-            if index == 0 {
-                let request = at.dialect.create_topic(&client, &name, traffic);
-                self.0.ask(key, [request])?;
-            }
+            self.0
+                .ask(key, [at.dialect.prepare_publisher(&client, &name, traffic)])?;
             let envelopes = (0..traffic.shards)
                 .map(|shard| traffic.shard(shard))
                 .map(|shard| at.dialect.envelope(&client, &name, traffic, shard));
-            let publisher = Publisher::new(key, envelopes.collect());
+            let publisher = Publisher::new(key, at.dialect, envelopes.collect());
             self.0.topics[topic].publishers.push(publisher);
         }
         Ok(TopicId(topic))
@@ -120,7 +124,7 @@ impl Load {
         let start = Instant::now();
         self.0.set_metronome(pace.interval())?;
         for TopicId(topic) in topics {
-            self.0.topics[*topic].spell = Some(Spell { start, pace, until });
+            self.0.topics[*topic].phase = Some(Phase { start, pace, until });
         }
         self.0.run_until(|pump| {
             let now = Instant::now();
@@ -174,7 +178,7 @@ impl Load {
         at: &Endpoint,
         TopicId(topic): TopicId,
         count: usize,
-        request: impl Fn(&'static dyn Dialect, &Subscription<'_>) -> String,
+        request: impl Fn(&'static dyn Dialect, &Subscription<'_>) -> Vec<u8>,
     ) -> Result<()> {
         let Topic { name, traffic, .. } = &self.0.topics[topic];
         let (name, traffic) = (name.clone(), *traffic);
@@ -187,7 +191,7 @@ impl Load {
                 traffic,
                 client: &client,
                 number,
-                shard: None,
+                shard: traffic.shard((first + number) as u64 % traffic.shards),
             });
             self.0
                 .ask(key, subscriptions.map(|it| request(at.dialect, &it)))?;

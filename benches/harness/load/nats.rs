@@ -28,23 +28,24 @@ impl Dialect for Nats {
         BufReader::new(socket).skip_until(b'\n').map(drop)
     }
 
-    fn log_in(&self, client: &str) -> String {
+    fn log_in(&self, client: &str) -> Vec<u8> {
         let options = json!({"verbose": false, "pedantic": false});
         format!(
             "CONNECT {options}\r\nSUB answers.{client} {ANSWERS}\r\n\
              SUB sent.{client} {CONFIRMATIONS}\r\nPING\r\n"
         )
+        .into()
     }
 
-    fn log_out(&self) -> String {
+    fn log_out(&self) -> Vec<u8> {
         self.barrier()
     }
 
-    fn barrier(&self) -> String {
+    fn barrier(&self) -> Vec<u8> {
         "PING\r\n".into()
     }
 
-    fn create_topic(&self, client: &str, topic: &str, traffic: Traffic) -> String {
+    fn prepare_publisher(&self, client: &str, topic: &str, traffic: Traffic) -> Vec<u8> {
         let storage = match traffic.mode {
             Mode::Persistent => "file",
             Mode::NonPersistent => "memory",
@@ -58,16 +59,20 @@ impl Dialect for Nats {
         api_request(client, &format!("STREAM.CREATE.{topic}"), Some(stream))
     }
 
-    fn subscribe(&self, subscription: &Subscription<'_>) -> String {
+    fn subscribe(&self, subscription: &Subscription<'_>) -> Vec<u8> {
         if subscription.traffic.mode == Mode::Plain {
             let subject = subject(subscription.topic, subscription.shard);
-            return format!("SUB {subject} {DELIVERIES}\r\n") + &self.barrier();
+            return format!("SUB {subject} {DELIVERIES}\r\nPING\r\n").into();
         }
         let name = consumer_name(subscription);
-        format!("SUB to.{name} {DELIVERIES}\r\n") + &self.register(subscription)
+        [
+            format!("SUB to.{name} {DELIVERIES}\r\n").into(),
+            self.register(subscription),
+        ]
+        .concat()
     }
 
-    fn register(&self, subscription: &Subscription<'_>) -> String {
+    fn register(&self, subscription: &Subscription<'_>) -> Vec<u8> {
         let (topic, name) = (subscription.topic, consumer_name(subscription));
         let mut config = json!({
             "durable_name": name,
@@ -84,7 +89,7 @@ impl Dialect for Nats {
         api_request(subscription.client, &operation, Some(body))
     }
 
-    fn delete(&self, subscription: &Subscription<'_>) -> String {
+    fn delete(&self, subscription: &Subscription<'_>) -> Vec<u8> {
         let (topic, name) = (subscription.topic, consumer_name(subscription));
         let operation = format!("CONSUMER.DELETE.{topic}.{name}");
         api_request(subscription.client, &operation, None)
@@ -104,7 +109,10 @@ impl Dialect for Nats {
             Mode::NonPersistent | Mode::Plain => format!("PUB {subject} {size}\r\n"),
         };
         let tail = b"\r\n";
-        Envelope { head, tail }
+        Envelope {
+            head: head.into(),
+            tail,
+        }
     }
 
     fn write_ack(&self, ack: &[u8], out: &mut Vec<u8>) {
@@ -145,7 +153,7 @@ fn parse_message<'a>(fields: &'a [u8], rest: &'a [u8]) -> Result<Option<(Incomin
         let ack = Some(reply.trim_ascii()).filter(|subject| !subject.is_empty());
         Incoming::Delivery { body, ack }
     } else if id == CONFIRMATIONS.as_bytes() && body.starts_with(br#"{"stream":"#) {
-        Incoming::Confirmation
+        Incoming::Confirmations(1)
     } else if id == ANSWERS.as_bytes() && memmem::find(body, br#""error":"#).is_none() {
         Incoming::Answer
     } else {
@@ -154,10 +162,10 @@ fn parse_message<'a>(fields: &'a [u8], rest: &'a [u8]) -> Result<Option<(Incomin
     Ok(Some((incoming, length + 2)))
 }
 
-fn api_request(client: &str, operation: &str, body: Option<Value>) -> String {
+fn api_request(client: &str, operation: &str, body: Option<Value>) -> Vec<u8> {
     let body = body.map(|body| body.to_string()).unwrap_or_default();
     let length = body.len();
-    format!("PUB $JS.API.{operation} answers.{client} {length}\r\n{body}\r\n")
+    format!("PUB $JS.API.{operation} answers.{client} {length}\r\n{body}\r\n").into()
 }
 
 fn subject(topic: &str, shard: Option<u64>) -> String {

@@ -90,7 +90,7 @@ impl Pump {
     }
 
     /// Returns once all are answered.
-    pub fn ask(&mut self, key: usize, requests: impl IntoIterator<Item = String>) -> Result<()> {
+    pub fn ask(&mut self, key: usize, requests: impl IntoIterator<Item = Vec<u8>>) -> Result<()> {
         self.request(key, requests)?;
         self.run_until(|pump| pump.unanswered == 0)
     }
@@ -132,17 +132,17 @@ impl Pump {
         }
     }
 
-    fn request(&mut self, key: usize, requests: impl IntoIterator<Item = String>) -> Result<()> {
+    fn request(&mut self, key: usize, requests: impl IntoIterator<Item = Vec<u8>>) -> Result<()> {
         let link = &mut self.connections[key].link;
         for request in requests {
-            link.output.extend_from_slice(request.as_bytes());
+            link.output.extend(request);
             self.unanswered += 1;
         }
         link.write()
     }
 
     fn send_what_is_due(&mut self) -> Result<()> {
-        for topic in self.topics.iter_mut().filter(|it| it.spell.is_some()) {
+        for topic in self.topics.iter_mut().filter(|it| it.phase.is_some()) {
             for index in 0..topic.publishers.len() {
                 let link = &mut self.connections[topic.publishers[index].connection].link;
                 let waiting = link.output.len();
@@ -194,8 +194,8 @@ impl Pump {
                         dialect.write_ack(ack, &mut link.output);
                     }
                 }
-                (Incoming::Confirmation, Role::Publisher { topic, index }) => {
-                    self.topics[*topic].confirm(*index, now)?;
+                (Incoming::Confirmations(count), Role::Publisher { topic, index }) => {
+                    (0..count).try_for_each(|_| self.topics[*topic].confirm(*index, now))?;
                 }
                 (Incoming::Answer, _) if self.unanswered > 0 => self.unanswered -= 1,
                 (Incoming::Chatter { reply }, _) => link.output.extend_from_slice(reply),

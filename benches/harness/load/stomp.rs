@@ -20,34 +20,35 @@ const ASK: &str = "receipt:request\n\n\0";
 pub struct Stomp;
 
 impl Dialect for Stomp {
-    fn log_in(&self, client: &str) -> String {
-        format!("CONNECT\naccept-version:1.2\nhost:localhost\nclient-id:{client}\n\n\0")
+    fn log_in(&self, client: &str) -> Vec<u8> {
+        format!("CONNECT\naccept-version:1.2\nhost:localhost\nclient-id:{client}\n\n\0").into()
     }
 
-    fn log_out(&self) -> String {
-        format!("DISCONNECT\n{ASK}")
+    fn log_out(&self) -> Vec<u8> {
+        format!("DISCONNECT\n{ASK}").into()
     }
 
     /// STOMP has no ping, and an empty transaction is the nearest thing.
-    fn barrier(&self) -> String {
-        format!("BEGIN\ntransaction:barrier\n\n\0ABORT\ntransaction:barrier\n{ASK}")
+    fn barrier(&self) -> Vec<u8> {
+        format!("BEGIN\ntransaction:barrier\n\n\0ABORT\ntransaction:barrier\n{ASK}").into()
     }
 
-    fn create_topic(&self, _client: &str, _topic: &str, _traffic: Traffic) -> String {
+    fn prepare_publisher(&self, _client: &str, _topic: &str, _traffic: Traffic) -> Vec<u8> {
         self.barrier()
     }
 
-    fn subscribe(&self, subscription: &Subscription<'_>) -> String {
-        subscribe_head(subscription) + ASK
+    fn subscribe(&self, subscription: &Subscription<'_>) -> Vec<u8> {
+        (subscribe_head(subscription) + ASK).into()
     }
 
-    fn register(&self, subscription: &Subscription<'_>) -> String {
+    fn register(&self, subscription: &Subscription<'_>) -> Vec<u8> {
         let (head, number) = (subscribe_head(subscription), subscription.number);
-        format!("{head}\n\0UNSUBSCRIBE\nid:{number}\n{ASK}")
+        format!("{head}\n\0UNSUBSCRIBE\nid:{number}\n{ASK}").into()
     }
 
-    fn delete(&self, Subscription { number, .. }: &Subscription<'_>) -> String {
+    fn delete(&self, Subscription { number, .. }: &Subscription<'_>) -> Vec<u8> {
         format!("UNSUBSCRIBE\nid:{number}\nactivemq.subscriptionName:durable-{number}\n{ASK}")
+            .into()
     }
 
     fn envelope(&self, _: &str, topic: &str, traffic: Traffic, shard: Option<u64>) -> Envelope {
@@ -62,7 +63,10 @@ impl Dialect for Stomp {
             head += &format!("expires:{}\n", time.0);
         }
         head += &format!("content-length:{}\n\n", traffic.size);
-        Envelope { head, tail: b"\0" }
+        Envelope {
+            head: head.into(),
+            tail: b"\0",
+        }
     }
 
     fn write_ack(&self, ack: &[u8], out: &mut Vec<u8>) {
@@ -121,7 +125,7 @@ fn parse_other(frame: &[u8]) -> Result<Option<(Incoming<'_>, usize)>> {
         return Ok(None);
     };
     let incoming = match &frame[..end] {
-        b"RECEIPT\nreceipt-id:sent\n\n" => Incoming::Confirmation,
+        b"RECEIPT\nreceipt-id:sent\n\n" => Incoming::Confirmations(1),
         b"RECEIPT\nreceipt-id:request\n\n" => Incoming::Answer,
         other if other.starts_with(b"CONNECTED\n") => Incoming::Answer,
         other => return unexpected(other),

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::checks::{Bodies, Label, Order};
-use super::dialect::Envelope;
+use super::dialect::{Dialect, Envelope};
 use super::{Mode, Pace, Timed, Traffic, Until};
 use crate::Result;
 
@@ -18,7 +18,7 @@ pub struct Topic {
     /// The connections of its online subscribers.
     pub subscribers: Vec<usize>,
     /// `None` while its publishers rest.
-    pub spell: Option<Spell>,
+    pub phase: Option<Phase>,
     pub delivered: u64,
     pub latencies: Vec<Duration>,
     /// By all publishers together.
@@ -28,7 +28,7 @@ pub struct Topic {
 
 /// A stretch of publishing.
 #[derive(Clone, Copy)]
-pub struct Spell {
+pub struct Phase {
     pub start: Instant,
     pub pace: Pace,
     pub until: Until,
@@ -36,18 +36,20 @@ pub struct Spell {
 
 pub struct Publisher {
     pub connection: usize,
+    dialect: &'static dyn Dialect,
     /// One for each shard.
     envelopes: Vec<Envelope>,
     sent: u64,
     confirmed: u64,
-    /// When each message of this spell was sent or, at a fixed rate, was due.
+    /// When each message of this phase was sent or, at a fixed rate, was due.
     departures: Vec<Instant>,
 }
 
 impl Publisher {
-    pub fn new(connection: usize, envelopes: Vec<Envelope>) -> Self {
+    pub fn new(connection: usize, dialect: &'static dyn Dialect, envelopes: Vec<Envelope>) -> Self {
         Self {
             connection,
+            dialect,
             envelopes,
             sent: 0,
             confirmed: 0,
@@ -55,7 +57,7 @@ impl Publisher {
         }
     }
 
-    /// `None` for a message of an earlier spell.
+    /// `None` for a message of an earlier phase.
     fn latency(&self, sequence: u64, now: Instant) -> Option<Duration> {
         let index = (self.departures.len() as u64).checked_sub(self.sent - sequence)?;
         Some(now - self.departures[index as usize])
@@ -69,7 +71,7 @@ impl Topic {
             traffic,
             publishers: Vec::new(),
             subscribers: Vec::new(),
-            spell: None,
+            phase: None,
             delivered: 0,
             latencies: Vec::new(),
             sent: 0,
@@ -77,9 +79,9 @@ impl Topic {
         }
     }
 
-    /// Ends the spell, and returns how many messages it sent.
+    /// Ends the phase, and returns how many messages it sent.
     pub fn rest(&mut self) -> u64 {
-        self.spell = None;
+        self.phase = None;
         let publishers = self.publishers.iter_mut();
         let counts = publishers.map(|publisher| publisher.departures.drain(..).len() as u64);
         counts.sum()
@@ -87,8 +89,10 @@ impl Topic {
 
     /// Every subscriber gets each message, unless they have a shard each.
     pub fn undelivered(&self) -> u64 {
-        let copies = self.subscribers.len() as u64 / self.traffic.shards;
-        (self.sent * copies).saturating_sub(self.delivered)
+        let (subscribers, shards) = (self.subscribers.len() as u64, self.traffic.shards);
+        let copies = |sent: u64| sent / shards * subscribers + (sent % shards).min(subscribers);
+        let owed: u64 = self.publishers.iter().map(|it| copies(it.sent)).sum();
+        owed.saturating_sub(self.delivered)
     }
 
     pub fn unconfirmed(&self) -> u64 {
@@ -117,7 +121,9 @@ impl Topic {
                 publisher: index as u32,
                 sequence: publisher.sent,
             };
-            out.extend_from_slice(envelope.head.as_bytes());
+            let start = out.len();
+            out.extend_from_slice(&envelope.head);
+            publisher.dialect.number(&mut out[start..], publisher.sent);
             self.bodies.write(label, out);
             out.extend_from_slice(envelope.tail);
             publisher.departures.push(departure);
@@ -153,7 +159,7 @@ impl Topic {
 
     /// At a fixed rate there always is: a stalled broker must not hold back the arrivals.
     fn has_room(&self, publisher: &Publisher) -> bool {
-        match (self.spell.map(|spell| spell.pace), self.traffic.mode) {
+        match (self.phase.map(|phase| phase.pace), self.traffic.mode) {
             (Some(Pace::InFlight(window)), Mode::Persistent) => {
                 publisher.sent - publisher.confirmed < window
                     && self.undelivered() < MAX_UNDELIVERED
@@ -163,9 +169,9 @@ impl Topic {
         }
     }
 
-    /// `None` once the publisher has sent all of this spell's messages.
+    /// `None` once the publisher has sent all of this phase's messages.
     fn next_departure(&self, publisher: &Publisher, now: Instant) -> Option<Instant> {
-        let Spell { start, pace, until } = self.spell.as_ref()?;
+        let Phase { start, pace, until } = self.phase.as_ref()?;
         let count = publisher.departures.len() as u32;
         let departure = pace.interval().map_or(now, |gap| *start + gap * count);
         (count < until.messages && departure < *start + until.time).then_some(departure)

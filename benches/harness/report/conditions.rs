@@ -14,14 +14,18 @@ pub struct Conditions<'a> {
     options: &'a Options,
     machine: String,
     load_average: String,
-    /// Those that the run needs, each with its version or else the packages to install.
+    /// Those that the run needs, each with its version or else what it needs.
     products: Vec<(Product, Result<String, &'static str>)>,
 }
 
 impl<'a> Conditions<'a> {
     pub fn find(options: &'a Options, data: &Path) -> Result<Self> {
         let cases = || options.workloads.iter().flat_map(|it| &it.cases);
-        let wanted = options.brokers.iter().copied().chain([Product::JmsClient]);
+        let wanted = options
+            .brokers
+            .iter()
+            .copied()
+            .chain([Product::JmsClient, Product::SlowDrive]);
         let needed = wanted.filter(|product| cases().any(|case| case.needs.contains(product)));
         let loads = fs::read_to_string("/proc/loadavg")?;
         Ok(Self {
@@ -63,11 +67,12 @@ impl fmt::Display for Conditions<'_> {
             let name = product.name();
             match version {
                 Ok(version) => writeln!(out, "- {name}: {version}. {}", durability(*product))?,
-                Err(packages) => writeln!(
-                    out,
-                    "- {name} is MISSING. Install it with `apt-get install {packages}`."
-                )?,
+                Err(needs) => writeln!(out, "- {name} is MISSING. It needs {needs}.")?,
             }
+        }
+        if let Some(baseline) = &self.options.baseline {
+            let version = output_of(Command::new(baseline).arg("--version"));
+            writeln!(out, "- Baseline: {}.", version.unwrap_or_default())?;
         }
         if !skipped.is_empty() {
             let names = skipped.join(", ");
@@ -82,6 +87,8 @@ fn durability(product: Product) -> &'static str {
         Product::Restante => "`--sync always`: it flushes before it confirms.",
         Product::ActiveMq => "KahaDB's defaults: it flushes before it confirms.",
         Product::JetStream => "File storage, one replica: it confirms without a flush.",
+        Product::Mosquitto => "1,000 in flight and no queue limit: it confirms without a flush.",
+        Product::SlowDrive => "Each flush is delayed by 2 ms.",
         Product::JmsClient => "At its defaults, a persistent send waits for its confirmation.",
     }
 }

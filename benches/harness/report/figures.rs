@@ -13,6 +13,8 @@ pub fn heading(metric: Metric) -> &'static str {
         Metric::TimeEach => "each",
         Metric::Restart => "restart to first delivery",
         Metric::UpkeepTime => "lasted",
+        Metric::CpuTime => "CPU time",
+        Metric::LongestStall => "longest stall",
         Metric::WakeUps => "wake-ups",
         Metric::BrokerCpu => "CPU",
         Metric::CpuPerMessage => "CPU each",
@@ -27,7 +29,8 @@ pub fn amount(metric: Metric, value: f64) -> String {
     match metric {
         Backlog => rounded(value),
         Rate | WakeUps => format!("{}/s", rounded(value)),
-        P50 | P99 | P999 | TimeEach | Restart | UpkeepTime | CpuPerMessage => time(value),
+        P50 | P99 | P999 | TimeEach | Restart | UpkeepTime | CpuTime | LongestStall
+        | CpuPerMessage => time(value),
         BrokerCpu | DriverCpu => format!("{:.0} %", value * 100.0),
         Memory => format!("{} MiB", rounded(value / f64::from(1 << 20))),
         Written => format!("{} ×", rounded(value)),

@@ -13,7 +13,7 @@ pub use plot::plot;
 use crate::Result;
 use crate::runner::{Outcome, Row};
 use crate::sample::Metric;
-use crate::workloads::{Limit, RESTANTE, Target};
+use crate::workloads::{BASELINE, Limit, RESTANTE, Target};
 use figures::{amount, heading, rounded, with_spread};
 
 pub const PLOT_FILE: &str = "latency.svg";
@@ -21,13 +21,19 @@ const DOCS_PAGE: &str = "docs/performance.md";
 const BEGIN_MARKER: &str = "<!-- begin: written by cargo bench -->\n";
 const END_MARKER: &str = "<!-- end: written by cargo bench -->\n";
 
-pub fn page(conditions: &Conditions, outcomes: &[Outcome<'_>]) -> String {
+pub fn summary(conditions: &Conditions, outcomes: &[Outcome<'_>]) -> String {
     let mut parts = vec![conditions.to_string(), targets(outcomes)];
     if outcomes.iter().any(|it| it.workload.panel.is_some()) {
         parts.push(format!("![Latency by percentile]({PLOT_FILE})\n"));
     }
-    parts.extend(outcomes.iter().map(details));
     parts.join("\n")
+}
+
+pub fn page(conditions: &Conditions, outcomes: &[Outcome<'_>]) -> String {
+    let parts = [summary(conditions, outcomes)]
+        .into_iter()
+        .chain(outcomes.iter().map(details));
+    Vec::from_iter(parts).join("\n")
 }
 
 pub fn write_docs(page: &str, plot: &str) -> Result<()> {
@@ -52,14 +58,14 @@ pub fn details(outcome: &Outcome<'_>) -> String {
     let headings = metrics.iter().map(|metric| heading(*metric).to_owned());
     let mut lines = vec![[String::new()].into_iter().chain(headings).collect()];
     let mut failures = String::new();
-    for row @ Row { case, samples } in &outcome.rows {
+    for row @ Row { samples, .. } in &outcome.rows {
         if let Err(cause) = samples {
-            failures += &format!("\n{} FAILED:\n\n```\n{cause}\n```\n", case.label);
+            failures += &format!("\n{} FAILED:\n\n```\n{cause}\n```\n", row.label());
             continue;
         }
         let cell = |metric: &Metric| row.summary(*metric).map(|it| with_spread(*metric, it));
         let cells = metrics.iter().map(cell).map(Option::unwrap_or_default);
-        lines.push([case.label.to_owned()].into_iter().chain(cells).collect());
+        lines.push([row.label().to_owned()].into_iter().chain(cells).collect());
     }
     let (name, title) = (outcome.workload.name, outcome.workload.title);
     format!("### `{name}`\n\n{title}.\n\n{}{failures}", table(&lines))
@@ -71,11 +77,13 @@ pub fn targets(outcomes: &[Outcome<'_>]) -> String {
     let mut lines = vec![headings.map(String::from).into()];
     for outcome in outcomes {
         let targets = outcome.workload.targets.iter();
+        let has_baseline = outcome.rows.iter().any(|row| row.baseline.is_some());
+        let targets = targets.filter(|target| has_baseline || !target.compares_with(BASELINE));
         lines.extend(targets.map(|target| target_line(outcome, target)));
     }
     match lines.len() {
         1 => String::new(),
-        _ => format!("### Targets\n\n{}", table(&lines)),
+        _ => table(&lines),
     }
 }
 
@@ -85,15 +93,15 @@ fn target_line(outcome: &Outcome<'_>, target: &Target) -> Vec<String> {
         RESTANTE => heading(metric).to_owned(),
         case => format!("{} ({case})", heading(metric)),
     };
-    let (measured, holds) = match target.judge(|case| outcome.median(case, metric)) {
+    let (measured, holds) = match target.compare(|case| outcome.median(case, metric)) {
         None => (String::new(), "not measured"),
-        Some(verdict) => {
-            let mut measured = amount(metric, verdict.measured);
-            if let Some(yardstick) = verdict.yardstick {
-                let ratio = rounded(verdict.measured / yardstick);
+        Some(comparison) => {
+            let mut measured = amount(metric, comparison.measured);
+            if let Some(yardstick) = comparison.yardstick {
+                let ratio = rounded(comparison.measured / yardstick);
                 measured += &format!(" = {ratio} × {}", amount(metric, yardstick));
             }
-            (measured, if verdict.holds { "yes" } else { "**no**" })
+            (measured, if comparison.holds { "yes" } else { "**no**" })
         }
     };
     let name = format!("`{}`", outcome.workload.name);

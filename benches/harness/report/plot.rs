@@ -39,7 +39,7 @@ fn panel(heading: &str, outcome: &Outcome<'_>) -> Option<String> {
     let mut svg = format!("<text y='-38' font-size='14' font-weight='bold'>{heading}</text>\n");
     svg += &scale.grid();
     for (rank, row) in outcome.rows.iter().enumerate() {
-        let (label, mut cases) = (row.case.label, outcome.workload.cases.iter());
+        let (label, mut cases) = (row.label(), outcome.workload.cases.iter());
         let colour = COLOURS[cases.position(|case| case.label == label)? % COLOURS.len()];
         let points = CURVE_POINTS.zip(row.curve());
         let points = points.map(|(point, time)| format!("{:.1},{:.1} ", x(point), scale.y(time)));

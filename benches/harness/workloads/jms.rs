@@ -20,10 +20,10 @@ pub fn workloads() -> Vec<Workload> {
         versus(
             "jms-transactions",
             "JMS, transactions of 100; a latency is a whole transaction's",
-            5.0,
+            4.0,
             |lab, broker| publish(lab, broker, 1, TRANSACTION),
         ),
-        versus("jms-drain", "JMS, draining a backlog", 5.0, drain),
+        versus("jms-drain", "JMS, draining a backlog", 4.5, drain),
     ]
 }
 

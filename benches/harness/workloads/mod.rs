@@ -2,9 +2,12 @@
 
 mod floors;
 mod forwarding;
+mod growth;
 mod jms;
+mod protocols;
 mod publishing;
 mod scale;
+mod slow_drive;
 mod speed;
 mod target;
 mod upkeep;
@@ -17,6 +20,8 @@ use crate::lab::{Broker, Lab, Product, Settings};
 use crate::sample::Sample;
 
 pub const RESTANTE: &str = Product::Restante.name();
+/// Restante's case again, on the build that `--baseline` names.
+pub const BASELINE: &str = "baseline";
 pub const ACTIVEMQ: &str = Product::ActiveMq.name();
 pub const JETSTREAM: &str = Product::JetStream.name();
 
@@ -25,10 +30,13 @@ pub fn catalog() -> Vec<(&'static str, Vec<Workload>)> {
     vec![
         ("speed", speed::workloads()),
         ("jms", jms::workloads()),
+        ("protocols", protocols::workloads()),
         ("variations", variations::workloads()),
         ("forwarding", forwarding::workloads()),
         ("scale", scale::workloads()),
         ("upkeep", upkeep::workloads()),
+        ("slow-drive", slow_drive::workloads()),
+        ("growth", growth::workloads()),
         ("micro", crate::micro::workloads()),
     ]
 }

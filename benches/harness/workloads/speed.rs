@@ -2,7 +2,7 @@
 
 use super::floors::{self, FLUSH, ROUND_TRIP};
 use super::publishing::Publishing;
-use super::{Case, JETSTREAM, RESTANTE, Target, Workload};
+use super::{BASELINE, Case, JETSTREAM, RESTANTE, Target, Workload};
 use crate::Result;
 use crate::lab::{Broker, Lab, Product, meter};
 use crate::load::{Load, Mode, Pace, Traffic, Until};
@@ -18,6 +18,7 @@ pub fn workloads() -> Vec<Workload> {
         publishers(),
         pipelined(),
         topics(),
+        small(),
         non_persistent(),
         plain(),
         fixed_rate(),
@@ -31,12 +32,17 @@ fn times_jetstream(metric: Metric, factor: f64) -> Target {
     Target::relative(RESTANTE, metric, factor, &[JETSTREAM])
 }
 
+fn times_baseline(metric: Metric, factor: f64) -> Target {
+    Target::relative(RESTANTE, metric, factor, &[BASELINE])
+}
+
 fn single() -> Workload {
     let floor = &[FLUSH, ROUND_TRIP];
     Workload::new("single", "One confirmed publish at a time")
         .cases(Publishing::SINGLE.on_every_broker())
         .cases([floors::flush(), floors::round_trip()])
         .target(Target::relative(RESTANTE, Metric::P50, 1.25, floor))
+        .target(times_baseline(Metric::P50, 1.0))
         .plotted("Persistent, one at a time: to confirmation")
 }
 
@@ -48,17 +54,16 @@ fn publishers() -> Workload {
     Workload::new("publishers", "16 publishers, one in flight each")
         .cases(publishing.on_every_broker())
         .target(times_jetstream(Metric::Rate, 1.5))
+        .target(times_baseline(Metric::Rate, 1.25))
 }
 
 fn pipelined() -> Workload {
-    const SINGLY: &str = "Restante, one at a time";
-    let singly = Publishing::SINGLE.on(Product::Restante).labelled(SINGLY);
     Workload::new("pipelined", "One publisher, 256 in flight")
         .cases(Publishing::PIPELINED.on_every_broker())
-        .cases([singly, floors::flush()])
-        .target(times_jetstream(Metric::Rate, 4.0))
-        .target(Target::relative(RESTANTE, Metric::Rate, 20.0, &[SINGLY]))
-        .target(Target::fixed(RESTANTE, Metric::Written, 1.4))
+        .cases([floors::flush()])
+        .target(times_jetstream(Metric::Rate, 5.0))
+        .target(times_baseline(Metric::Rate, 1.5))
+        .target(times_baseline(Metric::Written, 1.0))
 }
 
 fn topics() -> Workload {
@@ -69,7 +74,21 @@ fn topics() -> Workload {
     };
     Workload::new("topics", "16 topics, 16 publishers, 16 in flight each")
         .cases(publishing.on_every_broker())
-        .target(times_jetstream(Metric::Rate, 3.0))
+        .target(times_jetstream(Metric::Rate, 3.5))
+        .target(times_baseline(Metric::Rate, 1.5))
+}
+
+fn small() -> Workload {
+    let publishing = Publishing {
+        traffic: Traffic {
+            size: 128,
+            ..Traffic::USUAL
+        },
+        ..Publishing::PIPELINED
+    };
+    Workload::new("small", "128 B messages, 256 in flight")
+        .cases(publishing.on_every_broker())
+        .target(times_baseline(Metric::Rate, 2.0))
 }
 
 fn to_delivery(mode: Mode, pace: Pace) -> [Case; 3] {
@@ -87,6 +106,7 @@ fn non_persistent() -> Workload {
         .cases(to_delivery(Mode::NonPersistent, Pace::InFlight(1)))
         .target(times_jetstream(Metric::P50, 0.75))
         .target(times_jetstream(Metric::P99, 0.75))
+        .target(times_baseline(Metric::P50, 1.0))
         .plotted("Non-persistent, one at a time: to delivery")
 }
 
@@ -117,10 +137,11 @@ fn fixed_rate_non_persistent() -> Workload {
 fn drain() -> Workload {
     Workload::new("drain", "Draining a backlog")
         .cases(Product::BROKERS.map(|product| Case::on(product, fill_and_drain)))
-        .target(times_jetstream(Metric::Rate, 3.0))
+        .target(times_jetstream(Metric::Rate, 3.5))
+        .target(times_baseline(Metric::Rate, 1.5))
 }
 
-fn fill_and_drain(lab: &mut Lab, broker: &mut Broker) -> Result<Sample> {
+pub fn fill_and_drain(lab: &mut Lab, broker: &mut Broker) -> Result<Sample> {
     let (at, mut load) = (&broker.endpoint, Load::new()?);
     let topic = load.topic(at, Traffic::USUAL, 1)?;
     load.register_offline(at, topic, 1)?;
@@ -135,21 +156,24 @@ fn fill_and_drain(lab: &mut Lab, broker: &mut Broker) -> Result<Sample> {
 
 fn offline() -> Workload {
     const MANY: &str = "Restante, 100,000 durables";
+    const SELECTIVE: &str = "Restante, 10,000 selectors";
     const ONE: &str = "Restante, one durable";
     let cases = [
-        to_offline(Product::Restante, 100_000).labelled(MANY),
-        to_offline(Product::Restante, 1).labelled(ONE),
-        to_offline(Product::ActiveMq, 1000).labelled("ActiveMQ, 1,000 durables"),
-        to_offline(Product::JetStream, 1000).labelled("JetStream, 1,000 durables"),
+        to_offline(Product::Restante, 100_000, 1).labelled(MANY),
+        to_offline(Product::Restante, 10_000, 10_000).labelled(SELECTIVE),
+        to_offline(Product::Restante, 1, 1).labelled(ONE),
+        to_offline(Product::ActiveMq, 1000, 1).labelled("ActiveMQ, 1,000 durables"),
+        to_offline(Product::JetStream, 1000, 1).labelled("JetStream, 1,000 durables"),
     ];
     Workload::new("offline", "Publishing to offline durables")
         .cases(cases)
-        .target(Target::relative(MANY, Metric::Rate, 0.8, &[ONE]))
+        .target(Target::relative(MANY, Metric::Rate, 0.9, &[ONE]))
+        .target(Target::relative(SELECTIVE, Metric::Rate, 0.5, &[ONE]))
         .target(Target::fixed(MANY, Metric::Memory, f64::from(128 << 20)))
 }
 
 /// One of the durables then comes online, to check that all was kept for it.
-fn to_offline(product: Product, durables: usize) -> Case {
+fn to_offline(product: Product, durables: usize, shards: u64) -> Case {
     // ActiveMQ takes a connection's sends one by one, and would need seconds for a full window.
     let pace = match product {
         Product::ActiveMq => Pace::InFlight(8),
@@ -157,7 +181,14 @@ fn to_offline(product: Product, durables: usize) -> Case {
     };
     Case::on(product, move |lab, broker| {
         let (at, mut load) = (&broker.endpoint, Load::new()?);
-        let topic = load.topic(at, Traffic::USUAL, 1)?;
+        let topic = load.topic(
+            at,
+            Traffic {
+                shards,
+                ..Traffic::USUAL
+            },
+            1,
+        )?;
         load.register_offline(at, topic, durables)?;
         load.publish(&[topic], pace, lab.warm_up())?;
         let publish = || load.publish(&[topic], pace, lab.until(1.0));

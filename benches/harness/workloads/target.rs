@@ -51,8 +51,12 @@ impl Target {
         self
     }
 
+    pub fn compares_with(&self, case: &str) -> bool {
+        matches!(self.limit, Limit::Relative { cases, .. } if cases.contains(&case))
+    }
+
     /// `figure` gives a case's figure for this target's metric, if it has one.
-    pub fn judge(&self, figure: impl Fn(&str) -> Option<f64>) -> Option<Verdict> {
+    pub fn compare(&self, figure: impl Fn(&str) -> Option<f64>) -> Option<Comparison> {
         let measured = figure(self.case)?;
         let (yardstick, limit) = match self.limit {
             Limit::Fixed(limit) => (None, limit),
@@ -65,7 +69,7 @@ impl Target {
             Metric::Rate => measured >= limit,
             _ => measured <= limit,
         };
-        Some(Verdict {
+        Some(Comparison {
             measured,
             yardstick,
             holds,
@@ -73,7 +77,7 @@ impl Target {
     }
 }
 
-pub struct Verdict {
+pub struct Comparison {
     pub measured: f64,
     pub yardstick: Option<f64>,
     pub holds: bool,

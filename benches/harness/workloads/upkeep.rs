@@ -18,7 +18,7 @@ use crate::lab::{Broker, Lab, Product, meter};
 use crate::load::{Load, Mode, Pace, TopicId, Traffic, Until, Work};
 use crate::sample::{Metric, Sample};
 
-const LIVE_PACE: Pace = Pace::PerSecond(5000);
+pub const LIVE_PACE: Pace = Pace::PerSecond(5000);
 const SPELL: Duration = Duration::from_millis(50);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
@@ -43,7 +43,7 @@ pub fn workloads() -> Vec<Workload> {
 fn during(
     name: &'static str,
     title: &'static str,
-    run: fn(&mut Lab, &mut Broker) -> Result<Sample>,
+    run: fn(&mut Lab, &mut Broker, Mode) -> Result<Sample>,
 ) -> Workload {
     const BUSY: &str = "busy";
     const QUIET: &str = "quiet";
@@ -54,7 +54,10 @@ fn during(
     };
     Workload::new(name, title)
         .cases([
-            Case::on(Product::Restante, run).labelled(BUSY),
+            Case::on(Product::Restante, move |lab, broker| {
+                run(lab, broker, Mode::Persistent)
+            })
+            .labelled(BUSY),
             quiet.on(Product::Restante).labelled(QUIET),
         ])
         .target(Target::relative(BUSY, Metric::P99, 3.0, &[QUIET]).or_if_more(0.002))
@@ -62,12 +65,12 @@ fn during(
 }
 
 /// Two topics' messages are interleaved, and deleting one durable frees three in every four.
-fn compaction(lab: &mut Lab, broker: &mut Broker) -> Result<Sample> {
+pub fn compaction(lab: &mut Lab, broker: &mut Broker, mode: Mode) -> Result<Sample> {
     let (at, mut load) = (&broker.endpoint, Load::new()?);
     let kept = load.topic(at, Traffic::USUAL, 1)?;
     let freed = load.topic(at, Traffic::USUAL, 3)?;
     fill(&mut load, broker, &[kept, freed], BACKLOG / 4)?;
-    let live = Live::start(lab, broker, &mut load)?;
+    let live = Live::start(lab, broker, &mut load, mode)?;
     let progress = shrinking(broker)?;
     let sample = live.measure(
         &mut load,
@@ -79,10 +82,10 @@ fn compaction(lab: &mut Lab, broker: &mut Broker) -> Result<Sample> {
 }
 
 /// The time of expiry has to be chosen first, so a trial finds how long the backlog will take.
-fn expiry(lab: &mut Lab, broker: &mut Broker) -> Result<Sample> {
+fn expiry(lab: &mut Lab, broker: &mut Broker, mode: Mode) -> Result<Sample> {
     const TRIALS_PER_BACKLOG: u32 = 20;
     let mut load = Load::new()?;
-    let live = Live::start(lab, broker, &mut load)?;
+    let live = Live::start(lab, broker, &mut load, mode)?;
     let trial = Until::messages(BACKLOG / TRIALS_PER_BACKLOG);
     let estimate = load.publish(&[live.topic], FILL_PACE, trial)?.elapsed * TRIALS_PER_BACKLOG;
     let due = SystemTime::now() + 2 * estimate + Duration::from_secs(2);
@@ -102,11 +105,11 @@ fn expiry(lab: &mut Lab, broker: &mut Broker) -> Result<Sample> {
 }
 
 /// The live traffic itself makes checkpoints fall due.
-fn checkpoints(lab: &mut Lab, broker: &mut Broker) -> Result<Sample> {
+fn checkpoints(lab: &mut Lab, broker: &mut Broker, mode: Mode) -> Result<Sample> {
     let mut load = Load::new()?;
     let topic = load.topic(&broker.endpoint, Traffic::USUAL, 1)?;
     load.register_offline(&broker.endpoint, topic, CHECKPOINTED_DURABLES)?;
-    let live = Live::start(lab, broker, &mut load)?;
+    let live = Live::start(lab, broker, &mut load, mode)?;
     let mut seen = checkpoint_files(broker)?;
     let mut finished = 0;
     let progress = |_: &Load| {
@@ -130,7 +133,7 @@ fn checkpoints(lab: &mut Lab, broker: &mut Broker) -> Result<Sample> {
 }
 
 /// The page cache lets go of a file only once no process maps it, hence the restart.
-fn cold_catch_up(lab: &mut Lab, broker: &mut Broker) -> Result<Sample> {
+pub fn cold_catch_up(lab: &mut Lab, broker: &mut Broker, mode: Mode) -> Result<Sample> {
     let mut load = Load::new()?;
     let behind = load.topic(&broker.endpoint, Traffic::USUAL, 1)?;
     fill(&mut load, broker, &[behind], BACKLOG)?;
@@ -142,7 +145,7 @@ fn cold_catch_up(lab: &mut Lab, broker: &mut Broker) -> Result<Sample> {
         fadvise(&file, 0, None, Advice::DontNeed)?;
     }
     broker.revive()?;
-    let live = Live::start(lab, broker, &mut load)?;
+    let live = Live::start(lab, broker, &mut load, mode)?;
     let progress = |load: &Load| match load.undelivered(behind) {
         0 => Ok(Progress::Finished),
         _ => Ok(Progress::Busy),
@@ -194,8 +197,8 @@ struct Live<'a> {
 }
 
 impl<'a> Live<'a> {
-    fn start(lab: &Lab, broker: &'a Broker, load: &mut Load) -> Result<Self> {
-        let traffic = Traffic::timed_to_delivery(Mode::Persistent);
+    fn start(lab: &Lab, broker: &'a Broker, load: &mut Load, mode: Mode) -> Result<Self> {
+        let traffic = Traffic::timed_to_delivery(mode);
         let topic = load.topic(&broker.endpoint, traffic, 1)?;
         load.subscribe(&broker.endpoint, topic)?;
         load.publish(&[topic], LIVE_PACE, lab.warm_up())?;

@@ -6,10 +6,8 @@ use crate::lab::{Product, Settings, Transport};
 use crate::load::{Mode, Pace, Traffic};
 
 pub fn workloads() -> Vec<Workload> {
-    let small = sized(128, Publishing::PIPELINED.pace);
     let large = sized(64 << 10, Pace::InFlight(16));
     let workloads = [
-        Workload::new("small", "128 B messages, 256 in flight").cases(small.on_every_broker()),
         Workload::new("large", "64 KiB messages, 16 in flight").cases(large.on_every_broker()),
         fan_out(),
         selectors(),

@@ -445,7 +445,10 @@ impl Dispatcher<'_> {
                 located.stamp(),
             )
         };
-        let is_owed = self.store.read(located).is_none_or(admits);
+        let Some(is_owed) = self.store.read(located).map(admits) else {
+            self.consumers.notice_loss(cursor.subscription);
+            return false;
+        };
         if !is_owed {
             self.store.filter_out(cursor, located.extent());
         }

@@ -137,7 +137,7 @@ class SchedulingTest extends BrokerTest {
     }
 
     @ParameterizedTest
-    @CsvSource({"AMQ_SCHEDULED_REPEAT, -1", "AMQ_SCHEDULED_CRON, 0 0 30 2 *"})
+    @CsvSource({"AMQ_SCHEDULED_REPEAT, 5000", "AMQ_SCHEDULED_CRON, 0 0 30 2 *"})
     @DiffersFromActiveMq("does not name the property")
     void termsThatMakeNoSenseAreRefusedByName(String name, String value) throws Exception {
         Client client = connect();
