@@ -182,6 +182,7 @@ struct Overview<'a> {
     sees_everything: bool,
     persistent: bool,
     last_backup: Option<Timestamp>,
+    damaged: bool,
     links_held: bool,
     refused_sends: u64,
     problems: Vec<String>,
@@ -215,6 +216,11 @@ impl<'a> Overview<'a> {
             sees_everything: operator.sees_everything(),
             persistent: broker.config().data.is_some(),
             last_backup: broker.last_backup(),
+            damaged: broker
+                .store()
+                .damage()
+                .iter()
+                .any(|damage| damage.needs_attention()),
             links_held: broker.are_links_held(),
             refused_sends: broker.refused_sends(),
             problems: broker

@@ -54,6 +54,7 @@ def test_messages_are_paged_and_filtered(console: Console, stage: Stage) -> None
     console.open("queue?name=jobs")
     console.click("Next")
     console.shows_rows("Messages", {"Body": "26"}, {"Body": "urgent"})
+    console.browser.refresh()
     console.click("Previous")
     console.shows_rows("Messages", *({"Body": body} for body in numbers(1, 25)))
     console.click("Show messages")
@@ -99,6 +100,9 @@ def test_an_update_keeps_focus_selection_and_scroll(console: Console, broker: Se
     console.shows("q20", within="tbody tr")
     assert console.focused() == "q20"
     assert console.script("return [getSelection().toString(), scrollY]") == ["q20", 200]
+    console.go("q08")
+    console.browser.back()
+    eventually(lambda: console.script("return scrollY") == 200)
 
 
 def test_the_overview_follows_the_broker_and_says_when_it_is_gone(

@@ -1,6 +1,6 @@
 // What surrounds every page: navigation, the state of the broker, and the page's heading.
 
-import { openLinks } from "./actions/maintenance.js";
+import { acknowledgeDamage, openLinks } from "./actions/maintenance.js";
 import { addressOf, currentAddress, refresh } from "./core/address.js";
 import { logOut } from "./core/api.js";
 import { element, landmark } from "./core/dom.js";
@@ -82,6 +82,9 @@ function alerts({ overview, contact, isPaused }) {
   if (contact === "live") {
     return [
       overview?.problems.map((text) => notice("danger", capitalized(text))),
+      overview?.damaged && overview.sees_everything && overview.administrator && notice("warning",
+        "The broker stays unhealthy until the damage is acknowledged. ",
+        button("Acknowledge", acknowledgeDamage)),
       overview?.links_held && notice("warning", "This store is a restored backup, so its links stay closed. ",
         overview.administrator && button("Open the links", openLinks)),
     ];

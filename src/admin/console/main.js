@@ -83,7 +83,7 @@ function showPage(shown) {
   render(landmark("page"), pageLayout(shown, opened));
   if (shownOpening === opened) return;
   shownOpening = opened;
-  scrollTo(0, 0);
+  scrollTo(0, history.state?.scrolled ?? 0);
   landmark("page").focus({ preventScroll: true });
 }
 
@@ -109,6 +109,13 @@ addEventListener("hashchange", () => {
   document.querySelector("dialog")?.close();
   showFrame(status.contact);
   update();
+});
+// The browser would restore the position before the page's content has arrived.
+history.scrollRestoration = "manual";
+addEventListener("click", (event) => {
+  if (event.target instanceof Element && event.target.closest("a")) {
+    history.replaceState({ scrolled: scrollY }, "");
+  }
 });
 addEventListener(OUTDATED, update);
 addEventListener("keydown", searchOnSlash);

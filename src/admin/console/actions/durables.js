@@ -116,16 +116,32 @@ export function rewindDurable(durable, now) {
     explanation: "The messages that its topic has retained since this time become pending again, " +
       "even if they were acknowledged.",
     fields: inputField("Back to", "to", { type: "datetime-local", step: 1, required: true, value }),
-    verb: "Rewind",
+    verb: "Count",
     async perform(answers) {
       const to = new Date(answers.to).getTime();
-      /** @type {{ rewound: number, earliest: number | null, over_limit: boolean }} */
-      const { rewound, earliest, over_limit } =
-        await change("POST", "durable/rewind", identityOf(durable), { to });
-      const reach = earliest && earliest > to
-        ? ` The topic retains nothing from before ${time(earliest)}.` : "";
-      const limit = over_limit ? " The backlog is now over its topic's limit." : "";
-      return `Rewound ${durableName(durable)}: ${counted(rewound, "message")} came back.${reach}${limit}`;
+      confirmRewind(durable, to,
+        await change("POST", "durable/rewind", { ...identityOf(durable), dry_run: true }, { to }));
+    },
+  });
+}
+
+/**
+ * @param {Durable} durable
+ * @param {number} to
+ * @param {{ rewound: number, earliest: number | null, over_limit: boolean }} preview
+ */
+function confirmRewind(durable, to, { rewound, earliest, over_limit }) {
+  const reach = earliest && earliest > to ? ` The topic retains nothing from before ${time(earliest)}.` : "";
+  const limit = over_limit ? " The backlog will be over its topic's limit." : "";
+  ask({
+    title: "Rewind this durable?",
+    subject: durableName(durable),
+    explanation: `This brings back ${counted(rewound, "message")}.${reach}${limit}`,
+    verb: "Rewind",
+    async perform() {
+      /** @type {{ rewound: number }} */
+      const outcome = await change("POST", "durable/rewind", identityOf(durable), { to });
+      return `Rewound ${durableName(durable)}: ${counted(outcome.rewound, "message")} came back.`;
     },
   });
 }

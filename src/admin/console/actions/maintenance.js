@@ -29,3 +29,15 @@ export function openLinks() {
     },
   });
 }
+
+export function acknowledgeDamage() {
+  ask({
+    title: "Acknowledge the damage?",
+    explanation: "The broker stops reporting what it has found so far. Lost messages stay counted.",
+    verb: "Acknowledge",
+    async perform() {
+      await change("POST", "store/acknowledge-damage", {});
+      return "Acknowledged.";
+    },
+  });
+}

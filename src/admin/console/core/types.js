@@ -21,7 +21,7 @@
  *   consumers: number, connections: number, prepared_transactions: number, dead_letters: number,
  *   stored_messages: number, stored_bytes: number, disk_bytes: number, name: string | null,
  *   sees_everything: boolean, set_aside: number, capacity_bytes: number, free_bytes: number,
- *   last_backup: number | null, links_held: boolean }} Overview
+ *   last_backup: number | null, links_held: boolean, damaged: boolean }} Overview
  */
 
 /**
@@ -60,7 +60,8 @@
 
 /**
  * @typedef {{ name: string, kind: string, addresses: string[], since: number,
- *   state: "connecting" | "up" | "down", pending: number, pending_bytes: number, sent: number,
+ *   state: "connecting" | "up" | "down" | "closed", pending: number, pending_bytes: number,
+ *   sent: number,
  *   received: number, last_error: string | null, last_error_at: number | null }} Link
  */
 

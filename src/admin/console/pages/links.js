@@ -13,7 +13,7 @@ import { PENDING, PENDING_SIZE, minor, numberColumn, textColumn } from "../widge
 /** @import { Column } from "../widgets/table.js" */
 
 /** @type {Record<Link["state"], Tone>} */
-const TONES = { connecting: "neutral", up: "good", down: "danger" };
+const TONES = { connecting: "neutral", closed: "warning", up: "good", down: "danger" };
 
 /** @type {Column<Link>[]} */
 const COLUMNS = [

@@ -18,7 +18,7 @@ import { actionsColumn, minor, PENDING, SELECTOR } from "../widgets/table.js";
 
 /** @type {Record<string, string | undefined>} */
 const CAUSES = {
-  reset: "The durable was reset",
+  reset: "The durable was reset or removed",
   orphaned_link: "Its link is no longer configured",
   orphaned_retention: "Retention is no longer configured",
 };

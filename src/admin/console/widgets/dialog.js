@@ -16,7 +16,7 @@ import { toast } from "./toast.js";
  * @property {string} [explanation]
  * @property {Content} [fields]
  * @property {string} verb On the button that goes ahead.
- * @property {(answers: Answers) => Promise<string>} perform Gives what to tell the operator.
+ * @property {(answers: Answers) => Promise<string | void>} perform Gives what to tell the operator.
  */
 
 /**
@@ -62,7 +62,8 @@ function open({ title, subject, explanation, fields, verb, perform }, look) {
     isWorking = true;
     show();
     try {
-      toast(await perform(/** @type {Answers} */ (Object.fromEntries(form))));
+      const outcome = await perform(/** @type {Answers} */ (Object.fromEntries(form)));
+      if (outcome) toast(outcome);
       dialog.close();
     } catch (error) {
       const problem = capitalized(/** @type {Error} */ (error).message);

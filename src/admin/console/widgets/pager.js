@@ -3,9 +3,6 @@
 import { amend, currentAddress } from "../core/address.js";
 import { element } from "../core/dom.js";
 
-/** @type {Map<string, string | undefined>} */
-const cursorBefore = new Map();
-
 /**
  * @param {string} parameter Holds the cursor in the address.
  * @param {string | null} next
@@ -13,6 +10,7 @@ const cursorBefore = new Map();
 export function pager(parameter, next) {
   const cursor = currentAddress().parameters[parameter];
   if (!cursor && !next) return null;
+  const keyOf = (/** @type {string} */ page) => `before ${parameter} ${page}`;
   /**
    * @param {string} label
    * @param {unknown} isPossible
@@ -22,14 +20,14 @@ export function pager(parameter, next) {
     // A disabled button would lose the focus at the end of the list.
     "aria-disabled": !isPossible && "true",
     "onclick": () => {
-      if (target && target === next) cursorBefore.set(`${parameter} ${next}`, cursor);
+      if (target && target === next) sessionStorage.setItem(keyOf(next), cursor ?? "");
       if (isPossible) amend({ [parameter]: target });
     },
   }, label);
-  const here = `${parameter} ${cursor}`;
+  const previous = cursor ? sessionStorage.getItem(keyOf(cursor)) : null;
   return element("footer.pager", {},
     step("First", cursor),
-    step("Previous", cursorBefore.has(here), cursorBefore.get(here)),
+    step("Previous", previous !== null, previous || null),
     step("Next", next, next));
 }
 

@@ -38,7 +38,12 @@ export function notice(tone, ...content) {
  */
 export function clipped(text, look) {
   if (!text) return element("span.muted", {}, NOTHING);
-  return element("bdi.clipped", { class: look, title: text }, text);
+  // Names that start alike differ at the end, so it stays. Splitting could reorder other scripts.
+  const [, start, end] = /^([ -~]{12,})([ -~]{10})$/.exec(text) ?? [];
+  return start
+    ? element("bdi.clipped.split", { class: look, title: text },
+      element("span", {}, start), element("span", {}, end))
+    : element("bdi.clipped", { class: look, title: text }, text);
 }
 
 /**
