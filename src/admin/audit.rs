@@ -80,8 +80,14 @@ fn record_end(
             slice.finish_change(change, Err(error_of(&response)));
             Err(response)
         }
-        (Ok(Answer::Ready(response)), Some(change)) => {
+        (Ok(Answer::Ready(response)), Some(mut change)) => {
             let answer = json_of(&response);
+            let changed = answer["changed"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_str);
+            change.add_to_object(&Vec::from_iter(changed).join(", "));
             let is_report = answer.get("pending").is_some();
             let fields = COUNT_FIELDS
                 .iter()

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::call::{Call, invalid};
 use super::task::{Outcome, after, reply};
 use super::{Response, destinations, durables};
-use crate::broker::operator::{Access, Denial, Job, Operator, Recipient, Slice};
-use crate::message::{Address, Message, exact_json};
+use crate::broker::operator::{Access, Denial, Incoming, Job, Operator, Recipient, Slice};
+use crate::message::{Address, Message, Timestamp, exact_json};
 
 /// What storing a message takes from a budget, beyond its bytes.
 const IMPORT_COST: usize = 8;
@@ -56,8 +56,17 @@ impl Importing {
         let topic = json["destination"]
             .as_str()
             .and_then(|name| Address::queue(name).parts().next());
+        let due = json["deliver_at"].as_u64().map(Timestamp);
         slice
-            .import(&self.operator, self.recipient, topic, &message)
+            .import(
+                &self.operator,
+                self.recipient,
+                Incoming {
+                    message: &message,
+                    topic,
+                    due,
+                },
+            )
             .map_err(|denial| match denial {
                 Denial::Refused(refusal) => {
                     refusal.kind.because(format!("{place}: {refusal}")).into()

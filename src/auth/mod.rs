@@ -16,6 +16,8 @@ pub use password::{hash_password, hash_password_with_iterations};
 
 use crate::{config, random};
 
+pub const BAD_LOGIN: &str = "the user name or the password is wrong";
+
 /// A longer password never logs in, and is not hashed.
 pub const MAX_PASSWORD_BYTES: usize = 4096;
 
@@ -25,7 +27,7 @@ pub struct LoginFailed;
 
 impl fmt::Display for LoginFailed {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("the user name or the password is wrong")
+        formatter.write_str(BAD_LOGIN)
     }
 }
 

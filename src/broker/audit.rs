@@ -131,7 +131,7 @@ pub fn begin(core: &mut Core, entry: &mut AuditEntry) -> u64 {
     add(
         core,
         &AuditEntry {
-            error: Some("it has not ended".into()),
+            error: Some("it has not ended, or a stop has cut it short".into()),
             ..entry.clone()
         },
     )

@@ -37,6 +37,12 @@ pub fn check_name(name: &str, what: &str, kind: RefusalKind) -> Result<(), Refus
 }
 
 pub fn check_message(message: &Message<'_>, limits: &Limits) -> Result<(), Refusal> {
+    let size = message.content_len();
+    let beside_body =
+        size - message.body.bytes.map_or(0, <[u8]>::len) + message.id.connection.len();
+    if size <= limits.max_message_bytes && beside_body <= MAX_NAME_BYTES {
+        return Ok(());
+    }
     // A message that fitted at its first broker has gained these on its way.
     let gained = [
         message.forwarded_by,
@@ -48,7 +54,7 @@ pub fn check_message(message: &Message<'_>, limits: &Limits) -> Result<(), Refus
         .flatten()
         .filter(|_| message.forwarded_by.is_some());
     check_size(
-        message.content_len() - gained.map(str::len).sum::<usize>(),
+        size - gained.map(str::len).sum::<usize>(),
         limits.max_message_bytes,
         "the message",
     )?;
@@ -81,10 +87,7 @@ pub fn check_message(message: &Message<'_>, limits: &Limits) -> Result<(), Refus
     Ok(())
 }
 
-pub fn check_copies(copies: usize, bytes: usize) -> Result<(), Refusal> {
-    if copies == 1 {
-        return Ok(());
-    }
+pub fn check_copies(bytes: usize) -> Result<(), Refusal> {
     check_size(bytes, MAX_COPIES_BYTES, "the message, with all its copies,")
 }
 

@@ -86,6 +86,7 @@ impl Logins {
                 .as_ref()
                 .is_none_or(|user| user.is_empty() || *user == account.name)
         });
+        login.certificate_subject.take_if(|_| certified.is_none());
         if certified.is_some() || self.users().is_empty() {
             self.claim(core, connection, login, certified)?;
         } else {
@@ -376,10 +377,23 @@ pub fn reauthorize(logins: &Logins, core: &mut Core) {
             .of_connection(it.id())
             .any(|it| it.role().is_link())
     });
-    for (id, identity) in Vec::from_iter(clients.map(|it| (it.id(), it.identity().clone()))) {
-        let account = identity
-            .user()
-            .and_then(|name| logins.users().account(name));
+    let clients = clients.map(|it| {
+        (
+            it.id(),
+            it.identity().clone(),
+            it.login().certificate_subject.clone(),
+        )
+    });
+    for (id, identity, subject) in Vec::from_iter(clients) {
+        let account = match subject {
+            Some(subject) => logins
+                .users()
+                .certified(&subject)
+                .filter(|it| Some(it.name.as_str()) == identity.user()),
+            None => identity
+                .user()
+                .and_then(|name| logins.users().account(name)),
+        };
         if account.is_none() && !logins.users().is_empty() {
             core.connections.evict(
                 id,

@@ -1,8 +1,8 @@
 //! `restante backup`: copies a running broker's store, and on later runs only what is new.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, OpenOptions};
 use std::io::Write;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use getopts::Matches;
@@ -15,6 +15,9 @@ use super::{Command, Explain, Failure, counted, print};
 use crate::admin::BACKUP_CHUNK_BYTES;
 use crate::store::BackupFile;
 use crate::store::disk::{MappedDisk, backup_directory};
+use crate::store::format::frame::{Found, Scan};
+use crate::store::format::header::FileKind;
+use crate::store::format::index;
 use crate::store::format::names::{BACKUP_MARK, FileName};
 
 pub const COMMAND: Command = Command {
@@ -35,6 +38,7 @@ const COMPARED_BYTES: u64 = 4096;
 #[derive(Deserialize)]
 struct Listing {
     id: String,
+    store: String,
     files: Vec<BackupFile>,
 }
 
@@ -55,18 +59,17 @@ fn run(matches: &Matches) -> Result<(), Failure> {
     };
     let (directory, mut api) = (Path::new(directory), Api::new(HTTP.endpoint(matches)?));
     let in_directory = format!("cannot write to {}", directory.display());
-    let _lock = MappedDisk::create(directory)?;
-    if !directory.join(BACKUP_MARK).exists()
-        && !backup_directory::store_files(directory)?.is_empty()
-    {
+    let early_lock = directory.exists().then(|| lock(directory)).transpose()?;
+    let Listing { id, store, files } =
+        Listing::deserialize(api.call("POST", "backup", &Vec::new(), &Value::Null)?)
+            .explain("the broker's answer")?;
+    let _lock = early_lock.map_or_else(|| lock(directory), Ok)?;
+    if backup_directory::store_id(directory).is_some_and(|earlier| earlier != store) {
         return Err(Failure::Failed(format!(
-            "{} holds a store that a broker has served: choose another directory",
+            "{} holds the backup of another store than this broker's: choose another directory",
             directory.display()
         )));
     }
-    let Listing { id, files } =
-        Listing::deserialize(api.call("POST", "backup", &Vec::new(), &Value::Null)?)
-            .explain("the broker's answer")?;
     let total = files
         .iter()
         .filter_map(|file| file.length)
@@ -86,7 +89,7 @@ fn run(matches: &Matches) -> Result<(), Failure> {
     files
         .iter()
         .try_for_each(|file| copier.bring_up_to_date(file))?;
-    backup_directory::commit(directory, &copier.names).explain(&in_directory)?;
+    backup_directory::commit(directory, &store, &copier.names).explain(&in_directory)?;
     copier.progress.finish_and_clear();
     copier.api.call(
         "POST",
@@ -102,6 +105,34 @@ fn run(matches: &Matches) -> Result<(), Failure> {
     print(format_args!(
         "Backed up {total} in {files}, and copied {copied} for it\n"
     ))
+}
+
+fn lock(directory: &Path) -> Result<MappedDisk, Failure> {
+    let disk = MappedDisk::create(directory)?;
+    if !directory.join(BACKUP_MARK).exists()
+        && !backup_directory::store_files(directory)?.is_empty()
+    {
+        return Err(Failure::Failed(format!(
+            "{} holds a store that a broker has served: choose another directory",
+            directory.display()
+        )));
+    }
+    Ok(disk)
+}
+
+/// The bytes of a segment or an index of the earlier backup, if it is there and has no damage.
+fn read_intact(directory: &Path, name: &str) -> Option<Vec<u8>> {
+    let bytes = fs::read(directory.join(name)).ok()?;
+    let is_intact = match FileName::parse(name)? {
+        FileName::Segment(segment) => {
+            FileKind::Segment.salt_of(name, &bytes) == Ok(Some(segment.salt))
+                && Scan::new(&bytes, segment.salt).all(|found| matches!(found, Found::Frame(_)))
+        }
+        FileName::Index(segment) => index::Listing::read(&bytes, segment.salt)
+            .is_ok_and(|listing| listing.entries(&bytes).all(|entry| entry.is_ok())),
+        FileName::Checkpoint(_) => false,
+    };
+    is_intact.then_some(bytes)
 }
 
 impl Copier {
@@ -139,7 +170,7 @@ impl Copier {
             )));
         }
         match index {
-            Some(index) if is_unchanged && self.directory.join(index).exists() => {
+            Some(index) if is_unchanged && read_intact(&self.directory, index).is_some() => {
                 self.names.push(index.clone())
             }
             Some(index) => drop(self.copy(index, 0)?),
@@ -151,15 +182,12 @@ impl Copier {
 
     /// How much of the segment the earlier backup has.
     fn agreeing_length(&mut self, name: &str, length: u64) -> Result<u64, Failure> {
-        let Ok(earlier) = File::open(self.directory.join(name)) else {
+        let Some(earlier) = read_intact(&self.directory, name) else {
             return Ok(0);
         };
-        let end = earlier.metadata()?.len();
+        let end = earlier.len() as u64;
         let start = end.saturating_sub(COMPARED_BYTES);
-        let mut own = vec![0; (end - start) as usize];
-        earlier
-            .read_exact_at(&mut own, start)
-            .explain(format_args!("cannot read {name}"))?;
+        let own = earlier[start as usize..].to_vec();
         Ok(
             if end <= length && self.fetch(name, start, own.len())? == Some(own) {
                 end

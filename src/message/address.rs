@@ -95,11 +95,7 @@ impl<'a> Address<&'a str> {
         let mut rest = Some(self.name);
         std::iter::from_fn(move || {
             let names = rest.take()?;
-            // Every publish comes through here, nearly always with one plain name.
-            if names
-                .bytes()
-                .all(|byte| (b'-'..=b'z').contains(&byte) && !matches!(byte, b':' | b'?'))
-            {
+            if is_simple(names) {
                 return Some(Self {
                     name: names,
                     ..self
@@ -123,6 +119,13 @@ impl<Name: fmt::Display> fmt::Display for Address<Name> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{}{}", self.kind.scheme(), self.name)
     }
+}
+
+/// A quick test that passes nearly every name in use, and none that is a composite or a pattern, or
+/// has a scheme, options or a space.
+pub fn is_simple(name: &str) -> bool {
+    name.bytes()
+        .all(|byte| matches!(byte, b'-'..=b'9' | b'A'..=b'z'))
 }
 
 pub fn is_pattern(name: &str) -> bool {

@@ -26,25 +26,46 @@ pub trait Writer {
 
 impl Writer for Vec<u8> {
     #[inline]
-    fn put_number(&mut self, mut number: u64) {
-        while number >= 0x80 {
-            self.push(number as u8 | 0x80);
-            number >>= 7;
+    fn put_number(&mut self, number: u64) {
+        match number {
+            0..0x80 => self.push(number as u8),
+            _ => put_long_number(self, number),
         }
-        self.push(number as u8);
     }
 
+    #[inline]
     fn put_signed(&mut self, number: i64) {
         self.put_number(((number << 1) ^ (number >> 63)) as u64);
     }
 
+    #[inline]
     fn put_bytes(&mut self, bytes: &[u8]) {
         self.put_number(bytes.len() as u64);
         self.extend_from_slice(bytes);
     }
 
+    #[inline]
     fn put_text(&mut self, text: &str) {
         self.put_bytes(text.as_bytes());
+    }
+}
+
+/// The top bit of each of eight bytes, which says that another byte follows.
+const MORE: u64 = 0x8080_8080_8080_8080;
+
+/// Spreads 56 bits over eight bytes at once.
+fn put_long_number(out: &mut Vec<u8>, number: u64) {
+    let word = number & 0x0fff_ffff | (number & 0x00ff_ffff_f000_0000) << 4;
+    let word = word & 0x0000_3fff_0000_3fff | (word & 0x0fff_c000_0fff_c000) << 2;
+    let word = word & 0x007f_007f_007f_007f | (word & 0x3f80_3f80_3f80_3f80) << 1;
+    if number >> 56 == 0 {
+        let unused = word.leading_zeros() / 8;
+        out.extend_from_slice(&(word | MORE >> 8 >> (8 * unused)).to_le_bytes());
+        out.truncate(out.len() - unused as usize);
+    } else {
+        out.extend_from_slice(&(word | MORE).to_le_bytes());
+        out.push((number >> 56) as u8);
+        out.extend((number >> 63 == 1).then_some(1));
     }
 }
 
@@ -75,31 +96,53 @@ impl<'a> Reader<'a> {
         self.array().map(|[byte]| byte)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self) -> Result<u64, Malformed> {
-        let mut number = 0;
-        for group in 0..u64::BITS.div_ceil(7) {
-            let byte = self.byte()?;
-            number |= u64::from(byte & 0x7f) << (7 * group);
-            if byte < 0x80 {
-                return Ok(number);
-            }
+        if let [small @ 0..0x80, rest @ ..] = self.0 {
+            self.0 = rest;
+            return Ok((*small).into());
         }
-        Err(Malformed("number"))
+        self.long_number().ok_or(Malformed("number"))
     }
 
-    #[inline]
+    /// Gathers the bits of up to eight bytes at once.
+    fn long_number(&mut self) -> Option<u64> {
+        let (mut number, mut length) = (0, 0);
+        if let Some(word) = self.0.first_chunk().copied().map(u64::from_le_bytes) {
+            let ends = !word & MORE;
+            let word = word & (ends ^ ends.wrapping_sub(1));
+            let word = word & 0x007f_007f_007f_007f | (word & 0x7f00_7f00_7f00_7f00) >> 1;
+            let word = word & 0x0000_3fff_0000_3fff | (word & 0x3fff_0000_3fff_0000) >> 2;
+            (number, length) = (word & 0x0fff_ffff | (word & 0x0fff_ffff_0000_0000) >> 4, 8);
+            if ends != 0 {
+                self.0 = &self.0[ends.trailing_zeros() as usize / 8 + 1..];
+                return Some(number);
+            }
+        }
+        for group in length..u64::BITS.div_ceil(7) as usize {
+            let byte = *self.0.get(group)?;
+            number |= u64::from(byte & 0x7f) << (7 * group);
+            if byte < 0x80 {
+                self.0 = &self.0[group + 1..];
+                return Some(number);
+            }
+        }
+        None
+    }
+
+    #[inline(always)]
     pub fn signed(&mut self) -> Result<i64, Malformed> {
         let zigzag = self.number()?;
         Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
     }
 
     /// A signed number that has to fit a narrower type.
+    #[inline]
     pub fn narrow<T: TryFrom<i64>>(&mut self) -> Result<T, Malformed> {
         T::try_from(self.signed()?).map_err(|_| Malformed("number"))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&mut self) -> Result<&'a [u8], Malformed> {
         let length = usize::try_from(self.number()?).map_err(|_| Malformed("length"))?;
         let (bytes, rest) = self.0.split_at_checked(length).ok_or(Malformed("length"))?;
@@ -116,6 +159,26 @@ impl<'a> Reader<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_number_of_any_width_is_coded_as_postcard_codes_it() {
+        let numbers =
+            (0..64).flat_map(|bit| [1 << bit, u64::MAX >> bit, 0xdead_beef_cafe_f00d >> bit]);
+        for number in numbers.chain([0]) {
+            let mut bytes = Vec::new();
+            bytes.put_number(number);
+            assert_eq!(bytes, postcard::to_stdvec(&number).unwrap(), "{number:#x}");
+            assert!(
+                Reader::new(&bytes[..bytes.len() - 1]).number().is_err(),
+                "{number:#x}"
+            );
+            for behind in [&[][..], &[0xff; 9], &[0; 9]] {
+                let padded = [&bytes, behind].concat();
+                let mut reader = Reader::new(&padded);
+                assert_eq!((reader.number(), reader.rest()), (Ok(number), behind));
+            }
+        }
+    }
 
     #[test]
     fn numbers_survive_at_their_extremes() {

@@ -59,7 +59,7 @@ impl<'a> Message<'a> {
                 | flag(HAS_EXTENSION, self.extension.is_some())
                 | present << FIRST_OPTIONAL_BIT,
         );
-        out.extend([self.body.kind as u8, self.priority]);
+        out.extend_from_slice(&[self.body.kind as u8, self.priority]);
         out.put_text(self.id.connection);
         out.put_signed(self.id.session);
         out.put_signed(self.id.producer);
@@ -150,12 +150,15 @@ fn presence<T>(fields: &[Option<T>]) -> u64 {
 }
 
 /// Reads the fields whose bits are set among the lowest `N` of `present`, and shifts those out.
-#[inline]
+#[inline(always)]
 fn optionals<T: Copy, const N: usize>(
     present: &mut u64,
     mut read: impl FnMut() -> Result<T, Malformed>,
 ) -> Result<[Option<T>; N], Malformed> {
     let mut fields = [None; N];
+    if *present == 0 {
+        return Ok(fields);
+    }
     for field in &mut fields {
         if *present & 1 != 0 {
             *field = Some(read()?);

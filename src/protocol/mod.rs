@@ -30,6 +30,8 @@ pub struct Context<'a> {
     pub peer: SocketAddr,
 }
 
+const STOPPING: &str = "the broker is stopping";
+
 /// What a session has agreed with its client about silence. The server keeps the timers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct KeepAlive {
@@ -82,6 +84,9 @@ pub trait Session: Send {
     fn on_close(&mut self, _context: &mut Context<'_>) -> Seen {
         Seen::All
     }
+
+    /// The broker is stopping. A protocol that has words for that writes them.
+    fn on_stop(&mut self, _output: &mut Output) {}
 
     /// Until it is, the connection runs against the time limit for logging in.
     fn is_logged_in(&self) -> bool;

@@ -115,6 +115,11 @@ impl<T> Reactor<T> {
         )
     }
 
+    /// Whether a poll with this timeout would return at once.
+    pub fn is_busy(&self, timeout: Option<Duration>) -> bool {
+        timeout == Some(Duration::ZERO) || !self.to_visit.is_empty()
+    }
+
     /// Waits until a socket or a timer needs attention, or `timeout` has passed.
     pub fn poll(&mut self, timeout: Option<Duration>) -> io::Result<()> {
         let timeout = self.time_until_due().into_iter().chain(timeout).min();

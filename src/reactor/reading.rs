@@ -5,13 +5,13 @@ use super::memory::Memory;
 use super::transport::{Source, TLS_SURPLUS};
 use super::{Ending, Handler, Reactor, SocketId, find};
 
-/// What one connection may bring in a turn: 256 messages of 1 KiB fit, with their headers.
-pub(super) const READ_BUDGET: usize = 512 << 10;
+/// What one connection may bring in a turn. A larger burst is flushed in part while the rest is read.
+pub(super) const READ_BUDGET: usize = 160 << 10;
 /// What all connections together may cost in a turn. Those not reached go first in the next.
-const TURN_BUDGET: usize = 4 << 20;
+const TURN_BUDGET: usize = 200 << 10;
 /// The cost of a visit, in bytes that would take as long.
 const VISIT_COST: usize = 4 << 10;
-const HANDSHAKE_COST: usize = 1 << 20;
+const HANDSHAKE_COST: usize = TURN_BUDGET / 2;
 /// An incomplete frame up to this size is copied in front of the next read, so that the frames
 /// behind it are parsed where they were read.
 const HEADROOM: usize = 64 << 10;

@@ -179,6 +179,9 @@ impl Handler<ConnectionState> for ConnectionHandler<'_> {
         output: &mut Output,
     ) {
         if matches!(ending, Ending::Stopping) {
+            if let Some(driver) = state.driver().filter(|_| !output.closing) {
+                driver.session.on_stop(output);
+            }
             return;
         }
         if let Some(cause) = self

@@ -89,6 +89,7 @@ impl Server {
                 return Ok(());
             };
             self.listen_for_clients()?;
+            self.reloader.has_taken_over = true;
             broker
         } else {
             Broker::open(&self.config, clock.now())?
@@ -190,12 +191,15 @@ fn turn(sockets: &mut Sockets, broker: &mut Broker, reloader: &mut Reloader) -> 
     let for_broker = clock
         .instant_of(deadline)
         .map(|due| due.saturating_duration_since(Instant::now()));
-    sockets.reactor.poll(
-        for_broker
-            .into_iter()
-            .chain(sockets.services.dialer.timeout(broker))
-            .min(),
-    )?;
+    let timeout = for_broker
+        .into_iter()
+        .chain(sockets.services.dialer.timeout(broker))
+        .min();
+    if broker.store().is_flushing() && sockets.reactor.is_busy(timeout) {
+        // The kernel's worker that does the flush needs this very core.
+        std::thread::yield_now();
+    }
+    sockets.reactor.poll(timeout)?;
     let now = clock.now();
     reloader.step(sockets, broker, now);
     broker.turn(sockets, now)?;

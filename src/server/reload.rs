@@ -1,6 +1,7 @@
 //! Reloading the configuration: everything is read and checked before anything changes.
 
 use std::fs;
+use std::path::PathBuf;
 
 use super::dialer::Dialer;
 use super::network::Sockets;
@@ -20,12 +21,14 @@ pub(crate) type ConfigSource = Box<dyn Fn() -> Result<Config, String> + Send>;
 pub(super) struct Reloader {
     source: Option<ConfigSource>,
     /// The contents of the TLS files in use, by which a change is told.
-    tls_files: Vec<Vec<u8>>,
+    tls_files: TlsFiles,
+    /// The file may have changed while this broker stood by.
+    pub has_taken_over: bool,
     running: Option<(Reload, Requester)>,
 }
 
 enum Requester {
-    Signal(AuditedChange),
+    Server(AuditedChange),
     Operator(ReloadRequest),
 }
 
@@ -33,13 +36,14 @@ impl Reloader {
     pub fn new(config: &Config, source: Option<ConfigSource>) -> Self {
         Self {
             source,
-            tls_files: tls_files(config),
+            tls_files: TlsFiles::read(config),
+            has_taken_over: false,
             running: None,
         }
     }
 
     pub fn is_running(&self) -> bool {
-        self.running.is_some()
+        self.running.is_some() || self.has_taken_over
     }
 
     /// Starts a reload that has been asked for, or goes on with the one under way.
@@ -49,7 +53,14 @@ impl Reloader {
             let requester = match sockets.services.admin.next_reload_request() {
                 Some(request) => Requester::Operator(request),
                 None if sockets.reactor.take_reload_request() => {
-                    Requester::Signal(slice.begin_change(&Operator::default(), "reload", "SIGHUP"))
+                    Requester::Server(slice.begin_change(&Operator::default(), "reload", "SIGHUP"))
+                }
+                None if std::mem::take(&mut self.has_taken_over) && self.source.is_some() => {
+                    Requester::Server(slice.begin_change(
+                        &Operator::default(),
+                        "reload",
+                        "take-over",
+                    ))
                 }
                 None => return,
             };
@@ -96,7 +107,11 @@ impl Reloader {
         if let Some(tls) = tls {
             sockets.reactor.replace_tls(&tls);
         }
-        if std::mem::replace(&mut self.tls_files, tls_files(config)) != self.tls_files {
+        let old = std::mem::replace(&mut self.tls_files, TlsFiles::read(config));
+        if !self.tls_files.client_ca.contains(&old.client_ca) {
+            slice.end_certified_logins();
+        }
+        if old != self.tls_files {
             plan.outcome.changed.push("certificates".into());
         }
         Ok(slice.reload(plan))
@@ -113,17 +128,33 @@ impl Requester {
             Err(cause) => log::error!("cannot reload, and nothing has changed: {cause}"),
         }
         match self {
-            Self::Signal(change) => slice.finish_change(change, outcome.map(|_| None)),
+            Self::Server(mut change) => {
+                outcome
+                    .iter()
+                    .for_each(|outcome| change.add_to_object(&outcome.changed.join(", ")));
+                slice.finish_change(change, outcome.map(|_| None))
+            }
             Self::Operator(request) => drop(request.send(outcome)),
         }
     }
 }
 
-fn tls_files(config: &Config) -> Vec<Vec<u8>> {
-    let paths = config
-        .tls
-        .iter()
-        .flat_map(|tls| [Some(&tls.certificate), tls.client_ca.as_ref()])
-        .flatten();
-    paths.filter_map(|path| fs::read(path).ok()).collect()
+#[derive(PartialEq)]
+struct TlsFiles {
+    certificate: String,
+    client_ca: String,
+}
+
+impl TlsFiles {
+    fn read(config: &Config) -> Self {
+        let read = |path: Option<&PathBuf>| {
+            path.and_then(|path| fs::read_to_string(path).ok())
+                .unwrap_or_default()
+        };
+        let tls = config.tls.as_ref();
+        Self {
+            certificate: read(tls.map(|tls| &tls.certificate)),
+            client_ca: read(tls.and_then(|tls| tls.client_ca.as_ref())),
+        }
+    }
 }

@@ -10,11 +10,13 @@ use super::error::{Full, Result, StoreError};
 use super::format::encode;
 use super::format::frame::FRAME_HEAD_LEN;
 use super::format::header::HEADER_LEN;
-use super::format::index::HeapIndex;
-use super::format::record::{Change, Record, SEAL_LEN};
+use super::format::index::{Entry, HeapIndex};
+use super::format::record::{
+    Change, MESSAGE_RECORD_BOUND, Record, SEAL_LEN, encode_message_record,
+};
 use super::state::InvalidRecord;
-use super::{CursorId, Extent, Need, Position, Revision, Room, Store};
-use crate::message::Message;
+use super::{CursorId, Extent, LaneId, Need, Position, Revision, Room, Seq, Stamp, Store};
+use crate::message::{Message, Timestamp};
 
 const MAX_GATHERED_EXTENTS: usize = 1024;
 
@@ -57,6 +59,7 @@ impl Store {
     }
 
     /// After a success, that much can be appended without drawing further on the reserve.
+    #[inline]
     pub fn make_room(&mut self, Room(bytes): Room, need: Need) -> std::result::Result<(), Full> {
         let takes_promised = || {
             let promised = self.appender.promised;
@@ -64,6 +67,11 @@ impl Store {
         };
         if need == Need::NewData && (!self.space.takes_new_data() || takes_promised()) {
             return Err(Full);
+        }
+        let is_within_segment =
+            self.log.end().saturating_add(bytes) <= self.space.geometry.segment - SEAL_LEN;
+        if is_within_segment && self.log.fits(bytes) {
+            return Ok(());
         }
         match self.find_room(bytes, need) {
             Err(StoreError::Full) => Err(Full),
@@ -96,7 +104,7 @@ impl Store {
         store.log_gathered();
         store.appender.open_groups -= 1;
         if store.appender.open_groups == 0 && store.appender.group_needs_end {
-            store.write(&Record::Mark, None);
+            store.write(&Record::Mark);
         }
         result
     }
@@ -114,14 +122,41 @@ impl Store {
         self.state.move_cursor(cursor, change, extent);
     }
 
-    /// Logs the record, with `message` behind it, and applies it.
-    pub(super) fn record(&mut self, record: &Record<'_>, message: Option<&Message<'_>>) {
+    /// Logs the message as the next of its lane.
+    pub(super) fn record_message(
+        &mut self,
+        lane: LaneId,
+        seq: Seq,
+        stamp: Stamp,
+        due: Option<Timestamp>,
+        message: &Message<'_>,
+    ) {
+        self.log_deferred();
+        let (at, size) =
+            self.write_frame(MESSAGE_RECORD_BOUND + message.encoded_len_bound(), |body| {
+                encode_message_record(lane, seq, stamp, due, body);
+                message.encode(body);
+            });
+        let entry = Entry {
+            seq,
+            stamp,
+            due: due.unwrap_or(Timestamp::NEVER),
+            offset: at.offset,
+            size: size as u32,
+        };
+        self.index(at, lane, entry);
+        let applied = self.state.add_to_lane(lane, at.segment, &entry);
+        self.note_applied(applied);
+    }
+
+    /// Logs the record and applies it.
+    pub(super) fn record(&mut self, record: &Record<'_>) {
         match record {
             // A status that recovery finds without its subscription does no harm.
             Record::SubscriptionStatus { .. } => self.log_gathered(),
             _ => self.log_deferred(),
         }
-        self.write_and_apply(record, message);
+        self.write_and_apply(record);
     }
 
     /// For a record whose loss would cost other records too. Its second copy lies in another
@@ -136,14 +171,14 @@ impl Store {
             self.log_second_copies();
         }
         record.place_in_catalog(self.next_in_catalog());
-        self.write_and_apply(&record, None);
+        self.write_and_apply(&record);
         self.appender.second_copies.push(record);
         self.appender.first_copies_end = self.log.end();
     }
 
     pub(super) fn mark(&mut self) {
         self.log_deferred();
-        self.write(&Record::Mark, None);
+        self.write(&Record::Mark);
     }
 
     /// Seals the segment, and goes on in the next while the sealed one is being flushed.
@@ -200,6 +235,7 @@ impl Store {
         self.space.disk.available() + self.log.unused() as u64
     }
 
+    #[cold]
     fn find_room(&mut self, bytes: usize, need: Need) -> Result<()> {
         let end = self.log.end();
         let overflows =
@@ -230,14 +266,11 @@ impl Store {
         if let Some((cursor, change)) = self.appender.gathering.take() {
             let mut gathered = std::mem::take(&mut self.appender.gathered);
             let extents = Cow::Borrowed(gathered.as_slice());
-            self.write(
-                &Record::CursorUpdate {
-                    cursor,
-                    change,
-                    extents,
-                },
-                None,
-            );
+            self.write(&Record::CursorUpdate {
+                cursor,
+                change,
+                extents,
+            });
             gathered.clear();
             self.appender.gathered = gathered;
         }
@@ -253,37 +286,40 @@ impl Store {
         }
         for mut record in std::mem::take(&mut self.appender.second_copies) {
             record.place_in_catalog(self.next_in_catalog());
-            self.write_and_apply(&record, None);
+            self.write_and_apply(&record);
         }
     }
 
-    fn write_and_apply(&mut self, record: &Record<'_>, message: Option<&Message<'_>>) {
-        let (at, size) = self.write(record, message);
-        self.appender.revision.0 += 1;
-        if let Some(entry) = record.entry_at(at.offset as usize, size) {
-            self.heap_indexes
-                .entry(at.segment)
-                .or_default()
-                .extend([entry]);
+    fn write_and_apply(&mut self, record: &Record<'_>) {
+        let (at, size) = self.write(record);
+        if let Some((lane, entry)) = record.entry_at(at.offset as usize, size) {
+            self.index(at, lane, entry);
         }
-        if let Err(InvalidRecord(fault)) = self.state.apply(record, at, size) {
+        let applied = self.state.apply(record, at, size);
+        self.note_applied(applied);
+    }
+
+    fn index(&mut self, at: Position, lane: LaneId, entry: Entry) {
+        self.heap_indexes
+            .entry(at.segment)
+            .or_default()
+            .extend([(lane, entry)]);
+    }
+
+    fn note_applied(&mut self, outcome: std::result::Result<(), InvalidRecord>) {
+        self.appender.revision.0 += 1;
+        if let Err(InvalidRecord(fault)) = outcome {
             self.stop(StoreError::Io(format!(
                 "refusing to log a record in which {fault}"
             )));
         }
     }
 
-    fn write(&mut self, record: &Record<'_>, message: Option<&Message<'_>>) -> (Position, usize) {
+    fn write(&mut self, record: &Record<'_>) -> (Position, usize) {
         let mut encoded = std::mem::take(&mut self.appender.scratch);
         encoded.clear();
         encode(record, &mut encoded);
-        let bytes = encoded.len() + message.map_or(0, Message::encoded_len_bound);
-        let written = self.write_frame(bytes, |body| {
-            body.extend(&encoded);
-            if let Some(message) = message {
-                message.encode(body);
-            }
-        });
+        let written = self.write_frame(encoded.len(), |body| body.extend(&encoded));
         self.appender.scratch = encoded;
         written
     }

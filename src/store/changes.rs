@@ -22,23 +22,12 @@ impl Store {
         let seq = self.end_of(lane);
         let (stamp, offset) = self.state.next_stamp(now);
         if let Some(millis) = offset {
-            self.record(
-                &Record::ClockOffset {
-                    from: stamp,
-                    millis,
-                },
-                None,
-            );
+            self.record(&Record::ClockOffset {
+                from: stamp,
+                millis,
+            });
         }
-        self.record(
-            &Record::Message {
-                lane,
-                seq,
-                stamp,
-                due,
-            },
-            Some(message),
-        );
+        self.record_message(lane, seq, stamp, due, message);
         (seq, stamp)
     }
 
@@ -67,41 +56,32 @@ impl Store {
     /// Sets an attribute or, for `None`, removes it.
     pub fn set_attribute(&mut self, namespace: Namespace, key: &str, value: Option<&[u8]>) {
         if self.attribute(namespace, key) != value {
-            self.record(
-                &Record::Attribute {
-                    namespace,
-                    key,
-                    value,
-                },
-                None,
-            );
+            self.record(&Record::Attribute {
+                namespace,
+                key,
+                value,
+            });
         }
     }
 
     /// Adds a destination to a subscription that a restart will delete, without logging the rest of
     /// its definition again.
     pub fn attach_transient(&mut self, subscription: SubscriptionId, destination: DestinationId) {
-        self.record(
-            &Record::Attached {
-                subscription,
-                destination,
-            },
-            None,
-        );
+        self.record(&Record::Attached {
+            subscription,
+            destination,
+        });
     }
 
     /// Takes messages from every subscription at once. Each extent is a single message, so that
     /// the byte counts stay exact for a subscription that has settled only some.
     pub fn remove(&mut self, lane: LaneId, cause: Cause, extents: &[Extent]) {
         if !extents.is_empty() {
-            self.record(
-                &Record::Removed {
-                    lane,
-                    cause,
-                    extents: extents.into(),
-                },
-                None,
-            );
+            self.record(&Record::Removed {
+                lane,
+                cause,
+                extents: extents.into(),
+            });
         }
     }
 
@@ -121,7 +101,7 @@ impl Store {
 
     /// Its subscriptions stay.
     pub fn delete_destination(&mut self, id: DestinationId) {
-        self.record(&Record::DestinationDeleted { id }, None);
+        self.record(&Record::DestinationDeleted { id });
     }
 
     /// It is owed what the destinations get from now on.
@@ -157,7 +137,7 @@ impl Store {
     }
 
     pub fn delete_subscription(&mut self, id: SubscriptionId) {
-        self.record(&Record::SubscriptionDeleted { id }, None);
+        self.record(&Record::SubscriptionDeleted { id });
     }
 
     pub fn update_status(&mut self, id: SubscriptionId, change: impl FnOnce(&mut Status)) {
@@ -165,7 +145,7 @@ impl Store {
             let mut status = row.status;
             change(&mut status);
             if status != row.status {
-                self.record(&Record::SubscriptionStatus { id, status }, None);
+                self.record(&Record::SubscriptionStatus { id, status });
             }
         }
     }
@@ -176,33 +156,27 @@ impl Store {
         published: u64,
         outcomes: Outcomes,
     ) {
-        self.record(
-            &Record::UnstoredCounts {
-                destination,
-                published,
-                outcomes,
-            },
-            None,
-        );
+        self.record(&Record::UnstoredCounts {
+            destination,
+            published,
+            outcomes,
+        });
     }
 
     /// Belongs in one group with the message, so that neither survives without the other.
     pub fn note_produced(&mut self, producer: &str, sequence: u64, pinned: bool) {
-        self.record(
-            &Record::Produced {
-                producer,
-                sequence,
-                pinned,
-            },
-            None,
-        );
+        self.record(&Record::Produced {
+            producer,
+            sequence,
+            pinned,
+        });
         if let Some(before) = self.state.producers.overdue() {
             self.forget_producers(before);
         }
     }
 
     pub fn forget_producers(&mut self, before: Stamp) {
-        self.record(&Record::ProducersForgotten { before }, None);
+        self.record(&Record::ProducersForgotten { before });
     }
 
     /// A hint that only checkpoints keep: scanning again after a crash gives the same result.

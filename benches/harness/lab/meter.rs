@@ -12,7 +12,7 @@ use rustix::fs::{fstat, major, minor, syncfs};
 use super::Broker;
 use super::process::Process;
 use crate::Result;
-use crate::load::{Script, Work};
+use crate::load::{Endpoint, Mqtt, Script, Work};
 use crate::sample::{Metric, Sample};
 
 const MEMORY_INTERVAL: Duration = Duration::from_millis(100);
@@ -61,7 +61,14 @@ pub fn measure_driven(
 /// while a bystander's request waited. That is at least the longest turn.
 pub fn measure_job(broker: &Broker, job: impl FnOnce() -> Result<()>) -> Result<Sample> {
     let (pid, is_over) = (broker.process.child.id(), AtomicBool::new(false));
-    let mut bystander = Script::connect(&broker.endpoint, "bystander")?;
+    // MQTT has a ping, whose answer waits for no flush.
+    let mut bystander = Script::connect(
+        &Endpoint {
+            dialect: &Mqtt,
+            ..broker.endpoint.clone()
+        },
+        "bystander",
+    )?;
     await_rest(pid)?;
     let probe = || -> Result<Duration> {
         let mut longest = Duration::ZERO;

@@ -30,6 +30,8 @@ use crate::time::Now;
 
 /// How much costly work one connection's requests may cause in a turn.
 const WORK_PER_TURN: usize = 1024;
+/// A burst of sends takes several turns, so that the flush of the first ones runs beside the rest.
+const SEND_WORK: usize = 8;
 
 /// What lasts from one [`Client`] of a connection to the next.
 #[derive(Debug)]
@@ -330,6 +332,7 @@ impl Client<'_> {
     }
 
     fn send(&mut self, request: SendRequest<'_>) -> Result<Completion, Refusal> {
+        self.broker.core.work += SEND_WORK;
         let (id, identity) = (self.state.id, self.identity()?);
         let Broker {
             core,
@@ -441,6 +444,7 @@ impl Client<'_> {
         let Some(core) = self.core_for(consumer) else {
             return Ok(());
         };
+        core.work += 1;
         match (kind, transaction) {
             (AckKind::Received, _) => consume::acknowledge(core, consumer, selection, kind),
             (AckKind::Consumed, Some(transaction)) => {

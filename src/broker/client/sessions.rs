@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use super::Client;
 use crate::broker::Refusal;
-use crate::broker::publish::last_values::LastValueSearch;
+use crate::broker::publish::last_values::{LastValue, LastValueSearch};
 use crate::broker::sessions::{self, OpenedSession, Will};
 use crate::budget::Progress;
-use crate::message::{Address, Message};
+
 use crate::store::Store;
 
 impl Client<'_> {
@@ -66,12 +66,12 @@ impl Client<'_> {
     pub fn next_last_value(
         &mut self,
         search: &mut LastValueSearch,
-        show: impl FnOnce(Address<&str>, &Message<'_>),
+        show: impl FnOnce(LastValue<'_>),
     ) -> Progress {
         let mut is_shown = false;
-        let progress = search.step(&mut self.broker.core, |topic, message| {
+        let progress = search.step(&mut self.broker.core, |value| {
             is_shown = true;
-            show(topic, message);
+            show(value);
         });
         self.durably_if(is_shown, |_, _| progress)
     }

@@ -6,7 +6,8 @@ use super::{Item, Unacked, extents_of, redelivery};
 use crate::broker::core::Core;
 use crate::broker::publish::dead_letters;
 use crate::broker::upkeep::{self, expired};
-use crate::broker::{AckKind, ConsumerId, Refusal, Selection};
+use crate::broker::{AckKind, ConsumerId, ConsumerSpec, Refusal, Selection};
+use crate::store::catalog::DurableKind;
 use crate::store::{Cause, Change, CursorId, Extent, Store, SubscriptionId};
 
 /// An ack outside any transaction. After a refusal, what it could not settle stays at the consumer.
@@ -16,6 +17,14 @@ pub fn acknowledge(
     selection: Selection,
     kind: AckKind<'_>,
 ) -> Result<(), Refusal> {
+    let kind = match kind {
+        AckKind::Declined { .. } if has_its_subscription_alone(&core.consumers[id].spec) => {
+            AckKind::Poison {
+                cause: "its only subscriber has declined the message",
+            }
+        }
+        kind => kind,
+    };
     let mut released = std::mem::take(&mut core.consumers.released);
     core.consumers.change_unacked(id, |unacked| match kind {
         AckKind::Received => unacked.mark_received(selection),
@@ -134,6 +143,12 @@ fn decline(core: &mut Core, id: ConsumerId, released: &mut [Unacked], failed: bo
         }
     }
     release(core, released, failed);
+}
+
+fn has_its_subscription_alone(spec: &ConsumerSpec) -> bool {
+    spec.address.kind.is_topic()
+        && spec.durable_kind == DurableKind::Unshared
+        && spec.sharable != Some(true)
 }
 
 fn is_dead_letter(core: &Core, delivery: &Unacked) -> bool {

@@ -27,6 +27,8 @@ const MAX_BYTES: usize = 64 << 20;
 const OVERHEAD: usize = 128;
 /// What is left of a backlog while the store is short of room.
 const BYTES_WHEN_SHORT: u64 = 64 << 10;
+/// A subscriber with more cursors is trimmed at reviews, and not each time that its backlog grows.
+const MAX_CURSORS_TRIMMED_AT_ONCE: usize = 64;
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A message on the heap, shared by the subscribers that it goes to.
@@ -181,6 +183,8 @@ pub struct Trimmer {
     to_review: BTreeSet<ConsumerId>,
     next_review: Moment,
     sizes: SizeCache,
+    /// The subscribers that their last trim left over a limit.
+    unfinished: BTreeSet<ConsumerId>,
     /// The subscribers that the log has named since they last caught up.
     named: BTreeSet<ConsumerId>,
 }
@@ -196,10 +200,21 @@ impl Trimmer {
         if self.to_review.is_empty() && core.now.mono >= self.next_review {
             self.to_review.clone_from(&core.consumers.spilled);
             self.named.retain(|id| self.to_review.contains(id));
+            self.unfinished.retain(|id| self.to_review.contains(id));
             self.next_review = core.now.mono.after(REVIEW_INTERVAL);
         }
         let grown = std::mem::take(&mut core.consumers.spilled_and_grown);
         for id in grown {
+            let transient = core.consumers[id].role.subscription();
+            let is_wide = transient.is_some_and(|it| {
+                core.store
+                    .cursors_of(it)
+                    .nth(MAX_CURSORS_TRIMMED_AT_ONCE)
+                    .is_some()
+            });
+            if is_wide && !self.unfinished.contains(&id) {
+                continue;
+            }
             if budget.is_spent() || !self.trim(core, id, budget) {
                 core.consumers.spilled_and_grown.insert(id);
             }
@@ -208,7 +223,7 @@ impl Trimmer {
             && let Some(id) = self.to_review.pop_first()
         {
             if core.consumers.spilled.contains(&id)
-                && !unspill_if_idle(core, id)
+                && !unspill_if_idle(core, id, budget)
                 && !self.trim(core, id, budget)
             {
                 core.consumers.spilled_and_grown.insert(id);
@@ -275,16 +290,21 @@ impl Trimmer {
             );
             core.warnings.log("slow subscribers", warning, core.now);
         }
+        match room {
+            Some(_) => self.unfinished.remove(&id),
+            None => self.unfinished.insert(id),
+        };
         room.is_some()
     }
 }
 
 /// Returns whether the consumer is back on the heap.
-fn unspill_if_idle(core: &mut Core, id: ConsumerId) -> bool {
+fn unspill_if_idle(core: &mut Core, id: ConsumerId, budget: &mut Budget) -> bool {
     let transient = core.consumers[id]
         .role
         .subscription()
         .expect("the consumer is spilled");
+    budget.spend(core.store.cursors_of(transient).count());
     if core.store.pending(transient).messages > 0 || core.subscriptions.is_rewinding(transient) {
         return false;
     }

@@ -161,6 +161,10 @@ impl Destinations {
         matching(&self.by_name[part.kind as usize], part.name)
     }
 
+    pub fn has_virtual_queues(&self) -> bool {
+        !self.virtual_queues.is_empty()
+    }
+
     /// The queues that get a copy of what is sent to `address`.
     pub fn virtual_queues_of(&self, address: Address<&str>) -> Option<BTreeSet<DestinationId>> {
         let is_virtual =

@@ -29,6 +29,17 @@ impl Report for AuditReport {
 /// A change that an operator has asked for, and whose entry waits for its outcome.
 pub struct AuditedChange(u64, AuditEntry);
 
+impl AuditedChange {
+    /// For a change whose object shows only when it is done.
+    pub fn add_to_object(&mut self, detail: &str) {
+        let object = &mut self.1.object;
+        if !object.is_empty() && !detail.is_empty() {
+            object.push_str(": ");
+        }
+        object.push_str(detail);
+    }
+}
+
 impl Slice<'_> {
     pub fn begin_change(
         &mut self,

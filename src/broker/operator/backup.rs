@@ -12,12 +12,15 @@ use crate::store::catalog::Namespace;
 use crate::store::{BackupFile, Need, Revision, Room};
 
 const LAST_BACKUP: &str = "last_backup";
+const STORE_ID: &str = "store_id";
 
 /// As a job, it ends once all that it covers is durable, so that a crash cannot change those bytes.
 #[derive(Default, Serialize)]
 pub struct Backup {
     /// It is text, because it outgrows the whole numbers of JavaScript.
     id: String,
+    /// It is the same in every backup of one store.
+    store: String,
     started_at: Timestamp,
     files: Vec<BackupFile>,
     #[serde(skip)]
@@ -66,6 +69,10 @@ impl Slice<'_> {
             ));
         }
         let id = crate::random::number();
+        let stored = core.store.attribute(Namespace::Broker, STORE_ID);
+        let store = stored.map_or(id.to_le_bytes().into(), <[u8]>::to_vec);
+        core.store
+            .set_attribute(Namespace::Broker, STORE_ID, Some(&store));
         let files = core
             .store
             .begin_backup(id, core.now.mono)
@@ -73,6 +80,7 @@ impl Slice<'_> {
         let covers = core.flush.strict_fence(core.store.revision());
         Ok(Backup {
             id: id.to_string(),
+            store: hex::encode(store),
             started_at: core.now.wall,
             files,
             covers,

@@ -49,7 +49,11 @@ impl Report for LinkReport {
             name: settings.name.clone(),
             kind: settings.kind.word(),
             addresses: settings.address.iter().map(ToString::to_string).collect(),
-            state: link.state().word(),
+            state: if broker.are_links_held() {
+                "closed"
+            } else {
+                link.state().word()
+            },
             since: link.since(),
             pending: backlog.messages,
             pending_bytes: backlog.bytes,

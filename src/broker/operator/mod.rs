@@ -48,7 +48,7 @@ pub use standing::{MessageRef, Shown, Source};
 pub use subscriptions::{DurableReport, Holder, SubscriptionLabel, TransactionReport};
 pub use survey::{Counts, Depth, Report, Survey, Visitor};
 pub use trace::{Trace, Tracing};
-pub use transfer::{Action, Recipient, Transfer, Transferred};
+pub use transfer::{Action, Incoming, Recipient, Transfer, Transferred};
 pub use view::View;
 
 pub use super::transaction::Decision;

@@ -2,6 +2,7 @@
 
 use super::loss::CursorWalk;
 use super::{Denial, Job, Loss, Slice, Source};
+use crate::broker::publish::last_values;
 use crate::broker::subscriptions::{self, catch_up};
 use crate::broker::{Broker, destinations, upkeep};
 use crate::store::{Cause, Change, DestinationId, Extent, Seq, SizeCache, SubscriptionId};
@@ -120,6 +121,10 @@ impl Job for Deletion {
             {
                 subscriptions::remove(core, id);
             }
+        }
+        let address = core.destinations[self.id].address().owned();
+        if address.kind.is_topic() {
+            last_values::remove(core, &address.name, Cause::Purged);
         }
         destinations::remove(core, self.id);
         Some(Ok(()))

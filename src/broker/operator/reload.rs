@@ -7,7 +7,7 @@ use super::{Job, Slice};
 use crate::auth::Users;
 use crate::broker::core::Core;
 use crate::broker::publish::Cap;
-use crate::broker::{Broker, Seen, destinations, links, logins};
+use crate::broker::{Broker, ConnectionId, Seen, destinations, links, logins};
 use crate::config::{Config, DestinationPolicy, Overflow, StoreLimits};
 use crate::store::{DestinationId, Tally};
 
@@ -35,6 +35,11 @@ impl ReloadPlan {
         let users = Users::new(&config.users)?;
         let (core, mut outcome) = (&broker.core, Reloaded::default());
         let old = &core.config;
+        if config.users.is_empty() && !old.users.is_empty() {
+            return Err(
+                "the file has no users, so anyone could log in: that takes a restart".into(),
+            );
+        }
         macro_rules! keep {
             ($($field:ident),*) => {$(
                 if config.$field != old.$field {
@@ -110,7 +115,25 @@ impl Slice<'_> {
         }
         let core = &mut broker.core;
         core.routes.configure(&core.config, &core.store);
-        self.adopt_rules(&old, outcome)
+        // Settings that an earlier reload has held back are tried, and named, again.
+        Reload {
+            from: Some(DestinationId(0)),
+            ..self.adopt_rules(&old, outcome)
+        }
+    }
+
+    /// Closes the connections that have logged in by certificate, whose authority may be gone.
+    pub fn end_certified_logins(&mut self) {
+        let connections = &mut self.broker.core.connections;
+        let certified = connections
+            .from(ConnectionId(0))
+            .filter(|it| it.login().certificate_subject.is_some());
+        for id in Vec::from_iter(certified.map(|it| it.id())) {
+            connections.evict(
+                id,
+                "its certificate has to be checked again, since client_ca has changed",
+            );
+        }
     }
 
     /// The job brings the destinations in line with the rules that have taken the place of `old`'s.

@@ -14,7 +14,7 @@ use crate::broker::destinations::{self, SideKind};
 use crate::broker::limits::check_message;
 use crate::broker::subscriptions::{self, set_aside};
 use crate::broker::{Broker, Refusal, RefusalKind, dead_letters, publish, upkeep};
-use crate::message::{Address, MAX_PRIORITY, Message, Properties, Value};
+use crate::message::{Address, MAX_PRIORITY, Message, Properties, Timestamp, Value};
 use crate::store::{Cause, DestinationId, Need, Room, SubscriptionId, Tally};
 
 const DEAD_LETTER_PROPERTIES: [&str; 5] = [
@@ -173,7 +173,18 @@ impl Transfer {
                 } else {
                     Need::NewData
                 };
-                give(core, recipient, topic, &message, need, settle)?;
+                let due = shown.deliver_at();
+                give(
+                    core,
+                    recipient,
+                    Incoming {
+                        message: &message,
+                        topic,
+                        due,
+                    },
+                    need,
+                    settle,
+                )?;
             }
         }
         Ok(())
@@ -248,38 +259,48 @@ impl Job for Transfer {
 }
 
 impl Slice<'_> {
-    /// Adds a message from outside to one backlog. It keeps its id, and takes `topic` as [`give`] does.
+    /// Adds a message from outside to one backlog. It keeps its id.
     pub fn import(
         &mut self,
         operator: &Operator,
         recipient: Recipient,
-        topic: Option<Address<&str>>,
-        message: &Message<'_>,
+        incoming: Incoming<'_>,
     ) -> Result<(), Denial> {
         let core = &mut self.broker.core;
-        check_message(message, &core.config.limits)?;
-        let topic = topic.filter(|topic| operator.may(Access::Admin, *topic));
-        give(
-            core,
-            recipient,
-            topic,
-            &Message {
-                priority: message.priority.min(MAX_PRIORITY),
-                ..*message
+        check_message(incoming.message, &core.config.limits)?;
+        let incoming = Incoming {
+            message: &Message {
+                priority: incoming.message.priority.min(MAX_PRIORITY),
+                ..*incoming.message
             },
-            Need::NewData,
-            |_| {},
-        )
+            topic: incoming
+                .topic
+                .filter(|topic| operator.may(Access::Admin, *topic)),
+            ..incoming
+        };
+        give(core, recipient, incoming, Need::NewData, |_| {})
     }
 }
 
-/// Stores a copy for the recipient and calls `settle`, in one atomic group. For a durable, the copy
-/// counts as a message of `topic` if that is one, and else of the first topic that the durable reads.
-pub(super) fn give(
+/// A message on its way into a backlog.
+#[derive(Clone, Copy)]
+pub struct Incoming<'a> {
+    pub message: &'a Message<'a>,
+    /// For a durable it counts as a message of this topic, or else of the first that the durable reads.
+    pub topic: Option<Address<&'a str>>,
+    /// It is delayed until then.
+    pub due: Option<Timestamp>,
+}
+
+/// Stores a copy for the recipient and calls `settle`, in one atomic group.
+fn give(
     core: &mut Core,
     recipient: Recipient,
-    topic: Option<Address<&str>>,
-    message: &Message<'_>,
+    Incoming {
+        message,
+        topic,
+        due,
+    }: Incoming<'_>,
     need: Need,
     settle: impl FnOnce(&mut Core),
 ) -> Result<(), Denial> {
@@ -290,19 +311,33 @@ pub(super) fn give(
     };
     let gone = || Denial::Missing("the recipient no longer exists".into());
     if need == Need::NewData {
-        publish::check_store_limit(core, publish::weight(message))?;
+        publish::check_store_limit_strictly(core, publish::weight(message))?;
     }
     match recipient {
         Recipient::Queue(queue) => {
-            core.destinations.get(queue).ok_or_else(gone)?;
+            let backlog = core
+                .destinations
+                .get(queue)
+                .and_then(|it| it.queue())
+                .ok_or_else(gone)?;
+            publish::check_limit_of(core, backlog, queue, message)?;
             publish::check_limits(core, queue, message, Tally::default())?;
-            core.atomically(Room::for_message(message) + Room::RECORD, need, |core| {
-                publish::enqueue(core, queue, message);
+            let definitions = due.map_or(Room::RECORD, |_| Room::for_destination(1));
+            core.atomically(Room::for_message(message) + definitions, need, |core| {
+                match due {
+                    Some(due) => publish::schedule::keep_until(core, queue, message, due),
+                    None => publish::enqueue(core, queue, message),
+                }
                 settle(core);
             })?;
         }
         Recipient::Durable(durable) => {
             subscriptions::durable(&core.store, durable).ok_or_else(gone)?;
+            if due.is_some_and(|due| due > core.now.wall) {
+                return Err(Denial::Conflict(
+                    "a delayed message can go only to a queue".into(),
+                ));
+            }
             let own = || {
                 core.store
                     .destinations_of(durable)

@@ -4,15 +4,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
-use crate::broker::Refusal;
+use super::{Cap, weight};
 use crate::broker::core::Core;
 use crate::broker::limits::check_count;
 use crate::broker::upkeep::Task;
+use crate::broker::{Refusal, RefusalKind};
 use crate::budget::{Budget, Progress};
+use crate::config::Overflow;
 use crate::message::address::{literal_prefix, matches};
 use crate::message::{Address, Message, Timestamp};
 use crate::store::catalog::{Destination, Subscription};
-use crate::store::{Cause, CursorId, Located, Seq};
+use crate::store::{Cause, CursorId, Located, Seq, Stamp, Tally};
 use crate::time::Moment;
 
 /// A true value makes the message its topic's last value or, with an empty body, removes that.
@@ -26,6 +28,14 @@ pub struct LastValues {
     cursor: Option<CursorId>,
     by_topic: BTreeMap<String, Seq>,
     by_expiry: BTreeSet<(Timestamp, Seq)>,
+}
+
+pub struct LastValue<'a> {
+    pub topic: &'a str,
+    pub message: &'a Message<'a>,
+    pub stamp: Stamp,
+    /// The search's position just behind this value.
+    pub position: Vec<u8>,
 }
 
 /// How far a new subscriber has been shown the last values that its pattern matches.
@@ -47,11 +57,24 @@ impl LastValueSearch {
         }
     }
 
+    /// How far it has got, in a form that can be stored.
+    pub fn position(&self) -> Vec<u8> {
+        position(self.end, self.after.as_deref().unwrap_or_default())
+    }
+
+    /// Goes on from a position of an earlier search for the same pattern.
+    pub fn resume(&mut self, position: &[u8]) {
+        if let Some((end, after)) = position.split_first_chunk() {
+            self.end = Seq(u64::from_le_bytes(*end));
+            self.after = (!after.is_empty()).then(|| String::from_utf8_lossy(after).into_owned());
+        }
+    }
+
     /// Shows the next value, if one is found soon.
     pub(in crate::broker) fn step(
         &mut self,
         core: &mut Core,
-        show: impl FnOnce(Address<&str>, &Message<'_>),
+        show: impl FnOnce(LastValue<'_>),
     ) -> Progress {
         let (values, prefix) = (&core.last_values, literal_prefix(&self.pattern));
         let from = self
@@ -79,11 +102,23 @@ impl LastValueSearch {
         let located = place
             .and_then(|(lane, seq)| core.store.locate(lane, seq))
             .filter(|it| it.due() > core.now.wall);
-        if let Some(loaded) = located.and_then(|located| core.store.read(&located)) {
-            show(Address::topic(name), &loaded.message);
+        if let Some(located) = located
+            && let Some(loaded) = core.store.read(&located)
+        {
+            let position = position(self.end, name);
+            show(LastValue {
+                topic: name,
+                message: &loaded.message,
+                stamp: located.stamp(),
+                position,
+            });
         }
         Progress::More
     }
+}
+
+fn position(end: Seq, after: &str) -> Vec<u8> {
+    [&end.0.to_le_bytes(), after.as_bytes()].concat()
 }
 
 pub fn restore(core: &mut Core, cursor: CursorId) {
@@ -97,16 +132,35 @@ pub fn restore(core: &mut Core, cursor: CursorId) {
     }
 }
 
-pub(super) fn check_limit(core: &Core, topic: &str, message: &Message<'_>) -> Result<(), Refusal> {
+/// Returns whether the store holds one more message for it.
+pub(super) fn check_limit(
+    core: &Core,
+    topic: &str,
+    message: &Message<'_>,
+) -> Result<bool, Refusal> {
     if is_removal(message) || core.last_values.by_topic.contains_key(topic) {
-        return Ok(());
+        return Ok(false);
+    }
+    // A store that discards cannot discard these, so they leave half of it to the rest.
+    let held = core
+        .last_values
+        .cursor
+        .and_then(|id| core.store.cursor(id))
+        .map_or(Tally::default(), |it| it.pending());
+    let held = held + weight(message);
+    if Cap::of_store(core, Overflow::DiscardOldest)
+        .is_some_and(|cap| cap.room(held + held).is_none())
+    {
+        return Err(
+            RefusalKind::NoRoom.because("retained messages have reached half of the store's limit")
+        );
     }
     let limit = core
         .config
         .limits
         .max_destinations
         .saturating_mul(LAST_VALUES_PER_DESTINATION);
-    check_count(core.last_values.by_topic.len(), limit, "retained messages")
+    check_count(core.last_values.by_topic.len(), limit, "retained messages").map(|()| true)
 }
 
 /// The caller makes room, and puts it in an atomic group.

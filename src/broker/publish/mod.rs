@@ -11,23 +11,28 @@ mod unstored;
 
 pub(super) use ids::MessageIds;
 pub(super) use quotas::{
-    Cap, Quotas, check_limit_of, check_limits, check_store_limit, store_limit_refusal, weight,
+    Cap, Quotas, check_limit_of, check_limits, check_store_limit, check_store_limit_strictly,
+    store_limit_refusal, weight,
 };
 pub(super) use schedule::Schedule;
 pub(super) use unstored::UnstoredCounts;
 
 use self::last_values::RETAIN_PROPERTY;
 use self::schedule::terms::Terms;
-use self::targets::{Target, TargetKind};
+use self::targets::{Target, TargetKind, Targets};
 use super::consume::{MISSED_PROPERTY, non_durable};
 use super::core::Core;
 use super::destinations::{self, checked_parts};
 use super::identity::Identity;
 use super::limits::{check_copies, check_message};
-use super::{Refusal, links};
+use super::{Refusal, RefusalKind, links};
 use crate::auth::Right;
+use crate::message::address::is_simple;
 use crate::message::{Address, AddressKind, MAX_PRIORITY, Message, Properties, Timestamp, Value};
 use crate::store::{Cause, CursorId, DestinationId, Located, Need, Room, Store, Tally};
+
+/// Receivers take it for the word of the broker.
+const USER_PROPERTY: &str = "JMSXUserID";
 
 /// What a message's properties ask of the broker. They are looked through once.
 #[derive(Clone, Copy, Default)]
@@ -35,6 +40,7 @@ struct Directives {
     due: Option<Timestamp>,
     is_last_value: bool,
     has_missed_notice: bool,
+    names_user: bool,
 }
 
 impl Directives {
@@ -42,6 +48,7 @@ impl Directives {
         let (mut directives, mut is_scheduled) = (Self::default(), false);
         for (name, value) in message.properties.iter() {
             is_scheduled |= name.starts_with(schedule::terms::PREFIX);
+            directives.names_user |= name == USER_PROPERTY;
             directives.has_missed_notice |= name == MISSED_PROPERTY;
             directives.is_last_value |=
                 name == RETAIN_PROPERTY && matches!(value, Value::Bool(true) | Value::Text("true"));
@@ -146,8 +153,21 @@ pub(super) fn route<T>(
 ) -> Result<T, Refusal> {
     check_message(message, &core.config.limits)?;
     let directives = Directives::of(message, core.now.wall)?;
-    let plain = links::without_member_names(core, to)?;
-    let to = plain.as_ref().map_or(to, Address::borrowed);
+    if directives.names_user
+        && let Some(user) = identity.user()
+        && message.properties.get(USER_PROPERTY) != Some(Value::Text(user))
+    {
+        return Err(RefusalKind::Security.because(format!(
+            "the property {USER_PROPERTY} has to name the sender, {user:?}"
+        )));
+    }
+    let is_simple = is_simple(to.name);
+    let local = if is_simple {
+        None
+    } else {
+        links::without_member_names(core, to)?
+    };
+    let to = local.as_ref().map_or(to, Address::borrowed);
     let without_notice = directives
         .has_missed_notice
         .then(|| message.properties.changed(&[(MISSED_PROPERTY, None)]));
@@ -161,10 +181,16 @@ pub(super) fn route<T>(
             .map_or(message.properties, Properties),
         ..*message
     };
-    let mut targets = Vec::new();
-    for part in checked_parts(to, identity, Right::Publish)? {
-        let id = destinations::resolve(core, identity, part)?;
+    let mut targets = Targets::new();
+    if is_simple && let Some(id) = core.destinations.find(to) {
+        // Its name was checked when it was created.
+        identity.require(Right::Publish, to)?;
         targets::add(core, id, message, &mut targets);
+    } else {
+        for part in checked_parts(to, identity, Right::Publish)? {
+            let id = destinations::resolve(core, identity, part)?;
+            targets::add(core, id, message, &mut targets);
+        }
     }
     targets::remove_repeats(&mut targets);
     let routed = RoutedMessage {
@@ -174,7 +200,9 @@ pub(super) fn route<T>(
         may_be_resent: identity.resends,
         directives,
     };
-    check_copies(targets.len(), routed.room().bytes())?;
+    if targets.len() != 1 {
+        check_copies(routed.room().bytes())?;
+    }
     take(core, routed)
 }
 
@@ -234,8 +262,8 @@ fn check_repeat(core: &mut Core, message: &Message<'_>) -> Result<(), Refusal> {
     check_store_limit(core, weight(message))
 }
 
-fn targets_of_staged(core: &mut Core, staged: &Message<'_>) -> Vec<Target> {
-    let mut targets = Vec::new();
+fn targets_of_staged(core: &mut Core, staged: &Message<'_>) -> Targets {
+    let mut targets = Targets::new();
     for part in staged.bound_for.into_iter().flat_map(Address::parts) {
         // A temporary destination that has ended takes what was meant for it along.
         if let Some(id) = destinations::resolve_regardless(core, part) {
@@ -309,7 +337,7 @@ pub(super) fn enqueue(core: &mut Core, id: DestinationId, message: &Message<'_>)
 }
 
 fn accept(core: &mut Core, routed: RoutedMessage<'_>) -> Result<Placement, Refusal> {
-    let (is_delayed, mut copies) = (routed.directives.due.is_some(), 0);
+    let (is_delayed, mut copies, mut replacements) = (routed.directives.due.is_some(), 0, 0);
     for target in routed.targets.iter().copied() {
         let (destination, takes) = (target.destination, target.takes(is_delayed));
         if takes {
@@ -327,7 +355,7 @@ fn accept(core: &mut Core, routed: RoutedMessage<'_>) -> Result<Placement, Refus
         }
         copies += usize::from(takes && (is_stored || is_delayed));
         if let Some(topic) = last_value_of(core, routed, target) {
-            last_values::check_limit(core, topic, routed.message)?;
+            replacements += u64::from(!last_values::check_limit(core, topic, routed.message)?);
             copies += 1;
         }
     }
@@ -341,14 +369,16 @@ fn accept(core: &mut Core, routed: RoutedMessage<'_>) -> Result<Placement, Refus
         );
         return Ok(Placement::Unstored);
     }
-    let one = weight(routed.message);
-    check_store_limit(
-        core,
-        Tally {
-            messages: copies as u64,
-            bytes: one.bytes * copies as u64,
-        },
-    )?;
+    let added = copies as u64 - replacements;
+    if added > 0 {
+        check_store_limit(
+            core,
+            Tally {
+                messages: added,
+                bytes: weight(routed.message).bytes * added,
+            },
+        )?;
+    }
     let for_definitions = if is_delayed || routed.directives.is_last_value {
         Room::for_destination(1)
     } else {

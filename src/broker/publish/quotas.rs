@@ -234,7 +234,7 @@ pub fn check_limits(
     outcome
 }
 
-/// For a message that an operator gives to one subscription alone.
+/// For a message that an operator gives to one subscription, which must push no other out.
 pub fn check_limit_of(
     core: &Core,
     subscription: SubscriptionId,
@@ -242,10 +242,25 @@ pub fn check_limit_of(
     message: &Message<'_>,
 ) -> Result<(), Refusal> {
     let total = backlog(core, subscription, id) + weight(message);
-    match Cap::of(&core.destinations[id], Overflow::RejectIncoming) {
-        Some(cap) if cap.room(total).is_none() => {
-            Err(cap.refusal(total, "the durable subscription"))
-        }
+    let destination = &core.destinations[id];
+    match Cap::new(
+        destination.policy().max_messages,
+        destination.policy().max_bytes,
+    ) {
+        Some(cap) if cap.room(total).is_none() => Err(match destination.queue() {
+            Some(_) => cap.refusal(total, &destination.address().to_string()),
+            None => cap.refusal(total, "the durable subscription"),
+        }),
+        _ => Ok(()),
+    }
+}
+
+/// For a message that an operator adds, which must push no other out.
+pub fn check_store_limit_strictly(core: &mut Core, incoming: Tally) -> Result<(), Refusal> {
+    check_store_limit(core, incoming)?;
+    let total = core.store.live() + incoming;
+    match Cap::of_store(core, Overflow::DiscardOldest) {
+        Some(cap) if cap.room(total).is_none() => Err(cap.refusal(total, "the store")),
         _ => Ok(()),
     }
 }

@@ -3,10 +3,14 @@
 
 use std::collections::BTreeSet;
 
+use smallvec::SmallVec;
+
 use super::routes;
 use crate::broker::core::Core;
 use crate::message::Message;
 use crate::store::DestinationId;
+
+pub(super) type Targets = SmallVec<[Target; 1]>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Target {
@@ -41,8 +45,14 @@ pub(super) fn add(
     core: &mut Core,
     destination: DestinationId,
     message: &Message<'_>,
-    targets: &mut Vec<Target>,
+    targets: &mut Targets,
 ) {
+    if core.routes.all().is_empty() && !core.destinations.has_virtual_queues() {
+        return targets.push(Target {
+            destination,
+            kind: TargetKind::Named,
+        });
+    }
     let edges = routes::taken_by(core, destination, message);
     let is_bypassed = edges
         .iter()
@@ -77,7 +87,7 @@ pub(super) fn add(
 }
 
 /// Leaves each destination once, as named if it is.
-pub(super) fn remove_repeats(targets: &mut Vec<Target>) {
+pub(super) fn remove_repeats(targets: &mut Targets) {
     if targets.len() > 1 {
         let mut seen = BTreeSet::new();
         targets.sort_by_key(|target| matches!(target.kind, TargetKind::Copy { .. }));

@@ -83,7 +83,10 @@ pub fn open(
     change(core, id, |durable| {
         durable.conversion = conversion;
         durable.kind = wanted.kind;
-        durable.options = wanted.options;
+        // A visit over a protocol that has no options leaves those of the durable's own.
+        if !wanted.options.is_empty() {
+            durable.options = wanted.options;
+        }
         durable.owner = durable.owner.take().or(wanted.owner);
     });
     if was_undecided {

@@ -42,6 +42,14 @@ pub(super) fn reset(core: &mut Core, id: SubscriptionId, successor: &Durable) {
         pending.bytes,
         format_duration(core.config.store.keep_set_aside),
     );
+    set_aside(core, id);
+}
+
+/// The durable ceases to exist, and its backlog stays.
+pub fn set_aside(core: &mut Core, id: SubscriptionId) {
+    let old = durable(&core.store, id)
+        .expect("only a durable is set aside")
+        .clone();
     core.subscriptions.remove_name(id, &old);
     core.subscriptions.rewinds.remove(&id);
     let backlog = SetAside {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::broker::core::Core;
 use crate::broker::identity::Identity;
+use crate::broker::subscriptions::set_aside;
 use crate::broker::{audit, subscriptions};
 use crate::budget::Budget;
 use crate::message::Address;
@@ -106,8 +107,23 @@ impl Abandonment {
             .identity
             .clone();
         let pending = core.store.pending(id).messages;
+        // A reload never deletes messages, not even through a rule that it brings.
+        let since = core
+            .store
+            .status(id)
+            .offline_since
+            .expect("it has a deadline");
+        let predates_rules = self
+            .rules_changed
+            .is_some_and(|at| core.clock.age(since, core.now) >= core.now.mono.since(at));
+        let keeps_backlog = predates_rules && pending > 0;
         log::warn!(
-            "removed durable subscription {name}, offline for too long, with {pending} pending messages"
+            "removed durable subscription {name}, offline for too long, {} {pending} pending messages",
+            if keeps_backlog {
+                "and set aside its"
+            } else {
+                "with"
+            }
         );
         budget.spend(16);
         audit::record(
@@ -117,7 +133,11 @@ impl Abandonment {
             &format!("durable {name}"),
             pending,
         );
-        subscriptions::remove(core, id);
+        if keeps_backlog {
+            set_aside::set_aside(core, id)
+        } else {
+            subscriptions::remove(core, id)
+        }
     }
 
     /// A durable on several topics goes by the longest time that they allow, if they all set one.

@@ -137,7 +137,7 @@ pub fn import(api: &mut Api, words: &mut Words<'_>) -> Outcome {
             &query,
             &json!({"messages": batch}),
         ) {
-            Err(Failure::Failed(cause)) => Err(Failure::Failed(format!(
+            Err(Failure::Failed(cause)) if imported > 0 => Err(Failure::Failed(format!(
                 "the first {imported} messages are in, and of the rest: {cause}"
             ))),
             outcome => outcome.map(|_| imported += count),

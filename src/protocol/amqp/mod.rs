@@ -354,6 +354,12 @@ impl Session for AmqpSession {
         }
     }
 
+    fn on_stop(&mut self, output: &mut Output) {
+        if let Phase::Open(_) = self.phase {
+            self.on_event(Event::Evicted(super::STOPPING), output);
+        }
+    }
+
     fn has_room(&self) -> bool {
         matches!(&self.phase, Phase::Open(connection) if connection.has_room())
     }

@@ -16,6 +16,7 @@ use self::connect::Connect;
 use self::connection::Connection;
 use self::reason::Reason;
 use super::{Context, KeepAlive, Output, Session, Step};
+use crate::auth::BAD_LOGIN;
 use crate::broker::{self, Completion, Event, Refusal, RefusalKind, Seen};
 use crate::config::Config;
 use crate::time::Moment;
@@ -165,7 +166,9 @@ impl Session for MqttSession {
             }
         };
         let bad_login = |refusal: Refusal| match refusal.kind {
-            RefusalKind::Security => Reason::new(reason::BAD_PASSWORD, refusal.reason),
+            RefusalKind::Security if refusal.reason == BAD_LOGIN => {
+                Reason::new(reason::BAD_PASSWORD, refusal.reason)
+            }
             RefusalKind::Invalid => Reason::new(reason::BAD_CLIENT_ID, refusal.reason),
             _ => refusal.into(),
         };
@@ -198,6 +201,10 @@ impl Session for MqttSession {
         if let Err(reason) = outcome {
             self.fail(&reason, output);
         }
+    }
+
+    fn on_stop(&mut self, output: &mut Output) {
+        self.fail(&Reason::new(reason::SHUTTING_DOWN, super::STOPPING), output);
     }
 
     fn has_room(&self) -> bool {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::codec::{DUP, RETAIN};
 use super::connection::Connection;
 use super::message::{Outgoing, flags_of};
-use super::packet_ids::InFlight;
+use super::packet_ids::{InFlight, Origin};
 use super::subscriptions::Options;
 use crate::broker::{AckKind, ConsumerId, Delivery, LastValueSearch, Selection, Tag};
 use crate::message::{Message, Timestamp};
@@ -71,7 +71,10 @@ impl Connection {
         let (message, topic) = (&delivery.message, delivery.destination.name);
         let is_wanted =
             !(options.no_local && self.digest.has_published(message)) && options.shows(topic);
-        let source = (Some((delivery.consumer, delivery.tag)), delivery.stamp);
+        let source = (
+            Origin::Delivery(delivery.consumer, delivery.tag),
+            delivery.stamp,
+        );
         let settlement = match is_wanted
             .then(|| self.send(topic, message, options, source, delivery.now, out))
         {
@@ -84,14 +87,13 @@ impl Connection {
             .push((delivery.consumer, delivery.tag, settlement));
     }
 
-    /// Returns the QoS that it went out with, or `None` if it is too large. Without a delivery, it
-    /// is a retained message.
+    /// Returns the QoS that it went out with, or `None` if it is too large.
     fn send(
         &mut self,
         topic: &str,
         message: &Message<'_>,
         options: Options,
-        (delivery, stamp): (Option<(ConsumerId, Tag)>, Stamp),
+        (origin, stamp): (Origin, Stamp),
         now: Timestamp,
         out: &mut Vec<u8>,
     ) -> Option<u8> {
@@ -101,7 +103,7 @@ impl Connection {
         let qos = earlier.map_or(published_qos.min(options.qos), |(_, qos)| qos);
         let packet_id =
             (qos > 0).then(|| earlier.map_or_else(|| self.ids.next_free(), |(id, _)| id));
-        let is_retained = delivery.is_none() || was_retained && options.keeps_retain;
+        let is_retained = origin.is_retained() || was_retained && options.keeps_retain;
         let flags = qos << 1
             | if earlier.is_some() { DUP } else { 0 }
             | if is_retained { RETAIN } else { 0 };
@@ -121,7 +123,7 @@ impl Connection {
         .write(self.terms, now, out)
         .then_some(())?;
         if let Some(id) = packet_id {
-            self.ids.note_sent(id, InFlight { key, qos, delivery });
+            self.ids.note_sent(id, InFlight { key, qos, origin });
             self.outbound.to_save.extend(needs_note.then_some(id));
         }
         Some(qos)
@@ -186,27 +188,31 @@ impl Connection {
                 return self.outbound.feeds.push_front(feed);
             }
             let (options, out) = (feed.options, &mut context.output.bytes);
-            let progress = context
-                .client
-                .next_last_value(&mut feed.search, |topic, message| {
-                    if options.shows(topic.name) {
-                        self.send(
-                            topic.name,
-                            message,
-                            options,
-                            (None, Stamp(0)),
-                            now.wall,
-                            out,
-                        );
-                    }
-                });
+            let (note, start) = (
+                format!("{FEED_NOTE_PREFIX}{}", feed.filter),
+                feed.search.position(),
+            );
+            let progress = context.client.next_last_value(&mut feed.search, |value| {
+                if options.shows(value.topic) {
+                    let origin = Origin::Retained {
+                        note: note.clone(),
+                        position: value.position,
+                    };
+                    self.send(
+                        value.topic,
+                        value.message,
+                        options,
+                        (origin, value.stamp),
+                        now.wall,
+                        out,
+                    );
+                }
+            });
             if self.is_stored
                 && self.ids.has_retained_in_flight()
                 && !self.outbound.noted_feeds.contains(&feed.filter)
             {
-                context
-                    .client
-                    .set_note(&format!("{FEED_NOTE_PREFIX}{}", feed.filter), Some(&[]));
+                context.client.set_note(&note, Some(&start));
                 self.outbound.noted_feeds.push(feed.filter.clone());
             }
             if !progress.is_done() {

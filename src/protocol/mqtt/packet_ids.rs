@@ -28,8 +28,22 @@ struct Note {
 pub struct InFlight {
     pub key: DeliveryKey,
     pub qos: u8,
-    /// A retained message has none.
-    pub delivery: Option<(ConsumerId, Tag)>,
+    pub origin: Origin,
+}
+
+pub enum Origin {
+    Delivery(ConsumerId, Tag),
+    /// Its ack gives the note of its feed this position, so that the next connection goes on behind it.
+    Retained {
+        note: String,
+        position: Vec<u8>,
+    },
+}
+
+impl Origin {
+    pub fn is_retained(&self) -> bool {
+        matches!(self, Self::Retained { .. })
+    }
 }
 
 enum Use {
@@ -74,7 +88,7 @@ impl PacketIds {
         let is_crowded = own.len() > MAX_RESERVED;
         for (id, value) in own {
             match postcard::from_bytes::<Note>(value) {
-                Ok(Note { key, qos }) if !is_crowded && key.0 != Stamp(0) => {
+                Ok(Note { key, qos }) if !is_crowded => {
                     ids.reserved.insert(key, (id, qos));
                     ids.uses.insert(id, Use::Reserved);
                 }
@@ -113,7 +127,7 @@ impl PacketIds {
 
     pub fn note_sent(&mut self, id: u16, message: InFlight) {
         let is_noted = self.reserved.remove(&message.key).is_some();
-        self.retained_in_flight += usize::from(message.delivery.is_none());
+        self.retained_in_flight += usize::from(message.origin.is_retained());
         self.uses.insert(id, Use::Sent { message, is_noted });
     }
 
@@ -196,17 +210,18 @@ impl PacketIds {
             return;
         };
         self.uses.extend(is_released.then_some((id, Use::Released)));
-        self.retained_in_flight -= usize::from(message.delivery.is_none());
+        self.retained_in_flight -= usize::from(message.origin.is_retained());
         let cause = (code >= reason::UNSPECIFIED)
             .then(|| format!("an MQTT client refused the message with reason {code:#04x}"));
         let kind = cause
             .as_deref()
             .map_or(AckKind::Consumed, |cause| AckKind::Poison { cause });
-        let settle = |client: &mut crate::broker::Client<'_>| {
-            if let Some((consumer, tag)) = message.delivery {
+        let settle = |client: &mut crate::broker::Client<'_>| match &message.origin {
+            Origin::Delivery(consumer, tag) => {
                 let _else_it_comes_again =
-                    client.acknowledge(consumer, Selection::One(tag), kind, None);
+                    client.acknowledge(*consumer, Selection::One(*tag), kind, None);
             }
+            Origin::Retained { note, position } => client.set_note(note, Some(position)),
         };
         if !is_noted {
             return settle(&mut context.client);

@@ -14,6 +14,7 @@ pub const BAD_VERSION: u8 = 0x84;
 pub const BAD_CLIENT_ID: u8 = 0x85;
 pub const BAD_PASSWORD: u8 = 0x86;
 pub const NOT_AUTHORIZED: u8 = 0x87;
+pub const SHUTTING_DOWN: u8 = 0x8b;
 pub const BAD_AUTHENTICATION_METHOD: u8 = 0x8c;
 pub const TAKEN_OVER: u8 = 0x8e;
 pub const BAD_FILTER: u8 = 0x8f;

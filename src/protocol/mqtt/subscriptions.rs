@@ -8,7 +8,9 @@ use super::connection::Connection;
 use super::names;
 use super::outbound::{FEED_NOTE_PREFIX, Feed};
 use super::reason::{self, Reason};
-use crate::broker::{Client, ConsumerId, ConsumerSpec, OpenedSession, Refusal, Seen};
+use crate::broker::{
+    Client, ConsumerId, ConsumerSpec, LastValueSearch, OpenedSession, Refusal, Seen,
+};
 use crate::message::Address;
 use crate::message::encoding::Malformed;
 use crate::protocol::Context;
@@ -81,13 +83,16 @@ impl Connection {
                 .filter(|_| durable.identity.client_id.is_some())
                 .unwrap_or(name);
             self.subscriptions.by_filter.insert(written.into(), None);
-            let was_feeding = session
+            let feed = session
                 .notes
                 .iter()
-                .any(|(name, _)| name.strip_prefix(FEED_NOTE_PREFIX) == Some(written));
+                .find(|(name, _)| name.strip_prefix(FEED_NOTE_PREFIX) == Some(written));
             match self.attach(written, &durable.options, &mut context.client) {
-                Ok(options) if was_feeding => self.start_feed(written, options, context),
-                Ok(_) => {}
+                Ok(options) => {
+                    if let Some((_, position)) = feed {
+                        self.start_feed(written, options, context).resume(position);
+                    }
+                }
                 Err(refusal) => context.client.warn(format_args!(
                     "cannot resume subscription {}: {:?}",
                     durable.identity, refusal.reason
@@ -268,7 +273,12 @@ impl Connection {
         Ok(true)
     }
 
-    fn start_feed(&mut self, written: &str, options: Options, context: &Context<'_>) {
+    fn start_feed(
+        &mut self,
+        written: &str,
+        options: Options,
+        context: &Context<'_>,
+    ) -> &mut LastValueSearch {
         self.outbound.feeds.retain(|feed| feed.filter != written);
         let search = context
             .client
@@ -278,6 +288,12 @@ impl Connection {
             options,
             search,
         });
+        &mut self
+            .outbound
+            .feeds
+            .back_mut()
+            .expect("it was just added")
+            .search
     }
 }
 

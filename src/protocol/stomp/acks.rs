@@ -89,11 +89,10 @@ impl SessionState {
 
 impl Subscriptions {
     fn named_by(&mut self, frame: &Frame<'_>, version: Version) -> Result<Named<'_>, Refusal> {
-        let header = match version {
-            Version::V1_2 => "id",
-            _ => "message-id",
+        let (header, name) = match version {
+            Version::V1_2 => ("ack", frame.required("id")?),
+            _ => ("message-id", frame.required("message-id")?),
         };
-        let name = frame.required(header)?;
         let named = match (version, frame.header("subscription")) {
             (Version::V1_2, _) => self.by_ack_header(name),
             (_, Some(id)) => {
@@ -106,23 +105,17 @@ impl Subscriptions {
                 .and_then(|consumer| self.by_message_id(consumer, name)),
         };
         named.ok_or_else(|| {
-            let source = if version == Version::V1_2 {
-                "ack"
-            } else {
-                header
-            };
             invalid(format!(
-                "no MESSAGE with {source} {name:?} awaits an ack on this connection"
+                "no MESSAGE with {header} {name:?} awaits an ack on this connection"
             ))
         })
     }
 
     fn by_ack_header(&mut self, value: &str) -> Option<Named<'_>> {
-        let (consumer, tag) = value.split_at(value.bytes().position(|byte| byte == b'-')?);
-        let (consumer, tag) = (
-            ConsumerId(consumer.parse().ok()?),
-            Tag(tag[1..].parse().ok()?),
-        );
+        let (consumer, length) = atoi_simd::parse_prefix_pos::<_, false>(value.as_bytes()).ok()?;
+        let tag = atoi_simd::parse_pos::<_, false>(value.as_bytes()[length..].strip_prefix(b"-")?)
+            .ok()?;
+        let (consumer, tag) = (ConsumerId(consumer), Tag(tag));
         let subscription = self.by_consumer.get_mut(&consumer)?;
         (tag <= subscription.last_tag?).then_some(Named {
             consumer,

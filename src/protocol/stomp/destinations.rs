@@ -119,8 +119,12 @@ impl Destinations {
     }
 
     /// Writes a header that names `address` as this connection knows it.
+    #[inline(always)]
     pub fn write(&self, header: &'static str, address: Address<&str>, frame: &mut FrameWriter<'_>) {
-        frame.start(header);
+        self.append(address, frame.start(header));
+    }
+
+    fn append(&self, address: Address<&str>, frame: &mut FrameWriter<'_>) {
         if !address.name.bytes().any(|byte| matches!(byte, b',' | b':')) {
             frame
                 .append_literal(prefix(address.kind))

@@ -13,6 +13,7 @@ pub fn invalid(reason: impl Into<String>) -> Refusal {
 }
 
 /// `value` is that of the header `name`.
+#[inline]
 pub fn number<T: FromStr>(name: &str, value: Option<&str>) -> Result<Option<T>, Refusal> {
     let parse = |text: &str| {
         let refuse = |_| invalid(format!("{name} is not a whole number in range: {text:?}"));
@@ -31,6 +32,7 @@ pub fn kept_name(what: &str, name: &str) -> Result<String, Refusal> {
 }
 
 impl<'a> Frame<'a> {
+    #[inline(always)]
     pub(super) fn required(&self, name: &str) -> Result<&'a str, Refusal> {
         self.header(name).ok_or_else(|| self.lacks(name))
     }

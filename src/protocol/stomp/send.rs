@@ -147,6 +147,9 @@ impl<'a> SendHeaders<'a> {
             };
             field.get_or_insert(value);
         }
+        if custom.len() < 2 {
+            return headers;
+        }
         let name_at = |index: usize| frame.header_at(index).0;
         custom.sort_unstable_by_key(|&index| (name_at(index), index));
         custom.dedup_by_key(|index| name_at(*index));
@@ -165,8 +168,18 @@ impl<'a> SendHeaders<'a> {
         for (name, value) in custom.iter().map(|&index| frame.header_at(index)) {
             Value::Text(value).encode_named(name, out);
         }
+
+        if self
+            .reply_to
+            .or(self.body_type)
+            .or(self.transformation)
+            .is_none()
+        {
+            return;
+        }
         // On a map, the `transformation` property asks for delivery in ActiveMQ's shape.
         let transformation = self.transformation;
+
         let transformation = transformation.filter(|_| map_shape != Some(MapShape::Plain));
         for (name, value) in [
             ("reply-to", self.reply_to.filter(|to| !has_known_prefix(to))),

@@ -175,6 +175,14 @@ impl Session for WebSocketSession {
         }
     }
 
+    fn on_stop(&mut self, output: &mut Output) {
+        if let Some(tunnel) = &mut self.tunnel {
+            let (start, was_closing) = (output.bytes.len(), output.closing);
+            tunnel.inner.on_stop(output);
+            tunnel.wrap(start, was_closing, output);
+        }
+    }
+
     fn has_room(&self) -> bool {
         self.inner().is_some_and(Session::has_room)
     }

@@ -22,14 +22,28 @@ pub fn start(directory: &Path) -> io::Result<PathBuf> {
 }
 
 /// The new files have been flushed. `names` are all the files of the new backup, new or not.
-pub fn commit(directory: &Path, names: &[String]) -> io::Result<()> {
+pub fn commit(directory: &Path, store_id: &str, names: &[String]) -> io::Result<()> {
     let incoming = directory.join(INCOMING);
-    fs::write(incoming.join(BACKUP_MARK), names.join("\n"))?;
+    fs::write(
+        incoming.join(BACKUP_MARK),
+        format!("{store_id}\n{}", names.join("\n")),
+    )?;
     flush(&incoming.join(BACKUP_MARK))?;
     flush(&incoming)?;
     fs::rename(incoming, directory.join(COMPLETE))?;
     flush(directory)?;
     complete(directory)
+}
+
+/// The id of the store whose backup the directory holds, if it holds one.
+pub fn store_id(directory: &Path) -> Option<String> {
+    Some(
+        fs::read_to_string(directory.join(BACKUP_MARK))
+            .ok()?
+            .lines()
+            .next()?
+            .into(),
+    )
 }
 
 pub(super) fn is_incomplete(directory: &Path) -> bool {
@@ -43,7 +57,7 @@ pub(super) fn complete(directory: &Path) -> io::Result<()> {
         Err(error) if error.kind() == ErrorKind::NotFound => {}
         listing => {
             let listing = listing?;
-            let names: std::collections::HashSet<_> = listing.lines().collect();
+            let names: std::collections::HashSet<_> = listing.lines().skip(1).collect();
             for name in store_files(&folder)? {
                 fs::rename(folder.join(&name), directory.join(&name))?;
             }

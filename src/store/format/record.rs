@@ -9,12 +9,35 @@ use super::frame::{FRAME_HEAD_LEN, Frame};
 use super::index::Entry;
 use super::names::SegmentName;
 use crate::message::Timestamp;
+use crate::message::encoding::{Reader, Writer};
 use crate::store::{
     Cause, CursorId, DestinationId, Extent, LaneId, Outcomes, SegmentId, Seq, Stamp, SubscriptionId,
 };
 
 /// The size of a framed [`Record::Sealed`], which every segment keeps room for.
 pub const SEAL_LEN: usize = FRAME_HEAD_LEN + 1;
+
+/// Nearly every record is a [`Record::Message`], so its `postcard` form is coded by hand.
+const MESSAGE_TAG: u8 = 2;
+/// The most that one takes without its message.
+pub const MESSAGE_RECORD_BOUND: usize = 42;
+
+pub fn encode_message_record(
+    lane: LaneId,
+    seq: Seq,
+    stamp: Stamp,
+    due: Option<Timestamp>,
+    out: &mut Vec<u8>,
+) {
+    out.push(MESSAGE_TAG);
+    out.put_number(lane.0);
+    out.put_number(seq.0);
+    out.put_number(stamp.0);
+    out.push(due.is_some().into());
+    if let Some(due) = due {
+        out.put_number(due.0);
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -135,8 +158,31 @@ pub enum Change {
 
 impl<'a> Record<'a> {
     /// The record, and the bytes that follow it.
+    #[inline]
     pub fn decode(body: &'a [u8]) -> Option<(Self, &'a [u8])> {
-        postcard::take_from_bytes(body).ok()
+        let [MESSAGE_TAG, fields @ ..] = body else {
+            return postcard::take_from_bytes(body).ok();
+        };
+        let mut reader = Reader::new(fields);
+        let (lane, seq, stamp) = (
+            reader.number().ok()?,
+            reader.number().ok()?,
+            reader.number().ok()?,
+        );
+        let due = match reader.byte().ok()? {
+            0 => None,
+            1 => Some(Timestamp(reader.number().ok()?)),
+            _ => return None,
+        };
+        Some((
+            Self::Message {
+                lane: LaneId(lane),
+                seq: Seq(seq),
+                stamp: Stamp(stamp),
+                due,
+            },
+            reader.rest(),
+        ))
     }
 
     /// The id of what a definition defines.
@@ -185,5 +231,33 @@ impl<'a> Record<'a> {
                 size,
             },
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_record_is_coded_as_postcard_would() {
+        for (number, due) in [
+            (0, None),
+            (300, Some(Timestamp(5))),
+            (u64::MAX, Some(Timestamp::NEVER)),
+        ] {
+            let (lane, seq, stamp, mut bytes) =
+                (LaneId(number), Seq(number / 2), Stamp(number), Vec::new());
+            encode_message_record(lane, seq, stamp, due, &mut bytes);
+            let record = Record::Message {
+                lane,
+                seq,
+                stamp,
+                due,
+            };
+            assert_eq!(bytes, postcard::to_stdvec(&record).unwrap());
+            assert!(bytes.len() <= MESSAGE_RECORD_BOUND);
+            bytes.push(7);
+            assert_eq!(Record::decode(&bytes), Some((record, &[7][..])));
+        }
     }
 }

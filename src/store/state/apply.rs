@@ -153,7 +153,7 @@ impl State {
         }
     }
 
-    fn add_to_lane(
+    pub(in crate::store) fn add_to_lane(
         &mut self,
         id: LaneId,
         segment: SegmentId,

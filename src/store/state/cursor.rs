@@ -151,6 +151,24 @@ impl Cursor {
 
     pub(super) fn settle(&mut self, lane: &mut Lane, extent: Extent, cause: Cause) {
         let seqs = extent.seqs();
+        let is_next_in_order = self.settled.is_exactly_below(seqs.start)
+            && seqs.end <= lane.end
+            && lane.gone.next_present(seqs.start).is_none()
+            && self.removed_in_flight.is_empty();
+        let settled = if is_next_in_order {
+            self.settled.insert(seqs.clone());
+            extent.tally
+        } else {
+            extent.share(self.settle_owed(lane, seqs.clone()))
+        };
+        self.deliveries.remove(seqs.clone());
+        self.in_flight.remove(seqs);
+        self.count(lane, settled, cause);
+        self.square_bytes(lane);
+    }
+
+    /// Returns how many of `seqs` were pending.
+    fn settle_owed(&mut self, lane: &Lane, seqs: Range<Seq>) -> u64 {
         let (mut messages, mut rest) = (0, seqs.clone());
         while let Some(owed) = self.first_owed(lane, rest.clone()) {
             messages += owed.end.0 - owed.start.0;
@@ -160,12 +178,9 @@ impl Cursor {
         while pop_first_in(&mut self.removed_in_flight, &seqs).is_some() {
             messages += 1;
         }
-        self.deliveries.remove(seqs.clone());
-        self.in_flight.remove(seqs);
-        self.count(lane, extent.share(messages), cause);
         let first_owed = self.next_owed(lane, Seq(0)).unwrap_or(lane.end);
         self.settled.insert(Seq(0)..first_owed);
-        self.square_bytes(lane);
+        messages
     }
 
     /// Bytes are shared out evenly where a record covers messages of which only some are owed. That

@@ -49,8 +49,13 @@ impl SeqSet {
         self.offset
     }
 
+    /// Whether it holds all that is below `end`, and nothing else.
+    pub fn is_exactly_below(&self, end: Seq) -> bool {
+        self.offset == end && self.stretch.is_empty() && self.above.is_empty()
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.offset == Seq(0) && self.stretch.is_empty() && self.above.is_empty()
+        self.is_exactly_below(Seq(0))
     }
 
     pub fn len(&self) -> u64 {

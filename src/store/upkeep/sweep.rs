@@ -125,8 +125,9 @@ impl Store {
         while *probes < PROBES_PER_STEP
             && let Some(settled) = sweep.candidates.first_present(Seq(0)..Seq::MAX)
         {
-            *probes += 1;
             let lane = self.state.lanes.get(&sweep.lane);
+            // Each cursor looks at each extent of the removal.
+            *probes += 1 + lane.map_or(0, |lane| lane.subscribers as usize / 2);
             let live = lane.and_then(|lane| lane.gone.first_absent(settled.clone()));
             let extent = live.map(|live| self.measure(sweep.lane, live, probes));
             sweep

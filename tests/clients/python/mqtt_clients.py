@@ -2,6 +2,7 @@
 
 import queue
 import socket
+from contextlib import suppress
 
 import paho.mqtt.client as paho
 from paho.mqtt.packettypes import PacketTypes
@@ -72,7 +73,9 @@ class Device:
 
     def drop(self):
         if wire := self.paho.socket():
-            getattr(wire, "_socket", wire).close()
+            with suppress(OSError):
+                getattr(wire, "_socket", wire).shutdown(socket.SHUT_RDWR)
+        self.paho.loop_stop()
 
 
 def text(value):

@@ -106,3 +106,14 @@ def test_a_reload_takes_up_a_renewed_certificate(stage: Stage) -> None:
     wait_until(lambda: "reloaded" in stage.broker.log.read_text())
     assert brokers_name(showing(stage, "till").connect()) == "renewed"
     assert earlier.ask(b"SEND\ndestination:/queue/jobs\nreceipt:1\n\none").cmd == "RECEIPT"
+
+
+@pytest.mark.parametrize("withdrawn", ["subject", "authority"])
+def test_a_login_that_a_reload_withdraws_is_closed(stage: Stage, withdrawn) -> None:
+    till = showing(stage, "till").connect()
+    if withdrawn == "subject":
+        stage.broker.config.write_text(CONFIG.replace("CN=till", "CN=other"))
+    else:
+        issue(stage.broker.directory, "ours", "successor")
+    stage.broker.process.send_signal(signal.SIGHUP)
+    assert till.read_bytes().startswith(b"ERROR")

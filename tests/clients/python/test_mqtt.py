@@ -182,3 +182,49 @@ def test_the_mosquitto_clients_keep_a_session(stage: Stage) -> None:
     run("mosquitto_sub", "-c", "-i", "meter", "-E")
     run("mosquitto_pub", "-m", "kept")
     assert run("mosquitto_sub", "-c", "-i", "meter", "-C", "1") == b"kept\n"
+
+
+@pytest.mark.restante_only("the reference speaks no STOMP")
+def test_a_session_resumes_after_another_protocol_has_visited_its_durable(stage: Stage) -> None:
+    Device(stage, "meter", False).subscribe("t").disconnect()
+    Device(stage).publish("t", ["kept"])
+    visitor = stage.connect("meter").subscribe("/topic/t", "client", None, durable="mqtt:t")
+    assert texts(visitor.take(1)) == ["kept"]
+    visitor.disconnect()
+    assert Device(stage, "meter", False).take(1) == ["kept"]
+
+
+@LOSES_IN_A_CRASH
+def test_retained_messages_at_qos_2_go_on_where_they_were(stage: Stage) -> None:
+    for topic in "r/a", "r/b":
+        Device(stage).publish(topic, ["x"], 2, retain=True)
+    wire = Wire(stage, "meter")
+    assert wire.ask(0x82, b"\0\1" + text("r/#") + b"\2")[0] == 0x90
+    (_, first), (header, second) = wire.read(), wire.read()
+    assert wire.ask(0x50, first[5:7]) == (0x62, first[5:7])
+    wire.write(0x70, first[5:7])
+    assert wire.ask(PING) == PONG
+    stage.broker.crash_and_restart()
+    wire = Wire(stage, "meter")
+    assert wire.read() == (header | 0x08, second)
+    assert wire.ask(0x50, second[5:7]) == (0x62, second[5:7])
+    assert wire.ask(PING) == PONG
+
+
+@pytest.mark.restante_only("its config file")
+@pytest.mark.config('[store]\nmax_messages = 6\noverflow = "discard_oldest"')
+def test_retained_messages_leave_room_in_a_store_that_discards(stage: Stage) -> None:
+    Device(stage, "meter", False).subscribe("t").disconnect()
+    for number in numbers(1, 20):
+        Device(stage).publish(f"r/{number}", [number], retain=True)
+    Device(stage).publish("t", numbers(1, 3))
+    assert Device(stage, "meter", False).take(3) == numbers(1, 3)
+    stage.broker.api("DELETE", "topic", name="r.1")
+    assert Device(stage).subscribe("r/#").take(2) == ["2", "3"]
+
+
+@pytest.mark.restante_only("its config file")
+@pytest.mark.config("[store]\nmax_messages = 1")
+def test_a_retained_message_can_be_replaced_in_a_store_at_its_limit(stage: Stage) -> None:
+    Device(stage).publish("r", ["old", "new"], retain=True)
+    assert Device(stage).subscribe("r").take(1) == ["new"]

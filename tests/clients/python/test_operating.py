@@ -39,7 +39,8 @@ def test_a_reload_takes_up_a_good_file_and_nothing_of_a_bad_one(stage: Stage) ->
     with pytest.raises(Refused):
         sender.send(QUEUE, "3")
     config.write_text('[queue.jobs]\nmax_messages = 1\noverflow = "discard_oldest"')
-    assert "would delete messages" in admin(stage, "reload")
+    for _ in range(2):
+        assert "would delete messages" in admin(stage, "reload")
     assert texts(stage.drain_queue()) == numbers(1, 2)
 
 
@@ -61,6 +62,52 @@ def test_a_revoked_right_reaches_an_open_connection(stage: Stage) -> None:
     reload('publish = "other"')
     with pytest.raises((Refused, HungUp)):
         sender.send(QUEUE, "refused")
+    stage.broker.config.write_text("")
+    stage.broker.process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "the file has no users" in stage.broker.log.read_text())
+
+
+def test_a_reloaded_rule_that_removes_a_durable_sets_its_backlog_aside(stage: Stage) -> None:
+    stage.durable().disconnect()
+    stage.publish(TOPIC, numbers(1, 5))
+    stage.broker.config.write_text('[topic.">"]\nremove_offline_after = "1s"')
+    admin(stage, "reload")
+    wait_until(lambda: not stage.broker.api("GET", "durables")["items"])
+    assert [row["pending"] for row in stage.broker.api("GET", "set-asides")["items"]] == [5]
+    assert "destinations" in admin(stage, "show audit")
+
+
+def test_a_backup_mends_its_damage_and_never_replaces_another_store(stage: Stage, tmp_path) -> None:
+    stage.publish(QUEUE, ["x" * 1000] * 100)
+    copy = tmp_path / "copy"
+    for _ in range(2):
+        run(RESTANTE, "backup", copy, "--url", stage.broker.url())
+        assert run(RESTANTE + "-tools", "verify", copy) == "Sound.\n"
+        with max(copy.glob("*.seg"), key=lambda path: path.stat().st_size).open("r+b") as segment:
+            segment.seek(50_000)
+            segment.write(b"damaged!")
+    stage.broker.kill()
+    (tmp_path / "other").mkdir()
+    stage.broker = Restante(tmp_path / "other", "")
+    stage.broker.start()
+    assert "another store" in run(RESTANTE, "backup", copy, "--url", stage.broker.url(), status=1)
+
+
+@pytest.mark.config('[queue.ring]\nmax_messages = 3\noverflow = "discard_oldest"')
+def test_a_move_pushes_nothing_out_and_keeps_a_delay(stage: Stage, tmp_path) -> None:
+    stage.publish(QUEUE, numbers(1, 5))
+    stage.publish("/queue/later", ["later"], {"AMQ_SCHEDULED_DELAY": "600000"})
+    admin(stage, text="create queue ring\ncreate queue copy")
+    assert "Moved 3 messages, and skipped 2" in admin(
+        stage, "move messages queue jobs all,queue=ring")
+    assert texts(stage.drain_queue()) == ["4", "5"]
+    exported = admin(stage, "export queue later")
+    (tmp_path / "later").write_text(exported)
+    admin(stage, f"import queue copy {tmp_path / 'later'}")
+    admin(stage, "move messages queue later all,queue=copy")
+    times = [json.loads(line)["deliver_at"]
+             for line in (exported + admin(stage, "export queue copy")).splitlines()]
+    assert times[0] and times == times[:1] * 3
 
 
 def test_a_backup_under_load_holds_all_that_was_confirmed_before_it(stage: Stage, tmp_path) -> None:
@@ -97,10 +144,13 @@ def test_a_standby_waits_and_takes_over_after_a_kill(stage: Stage, tmp_path) -> 
             urllib.request.urlopen(second.url() + "/readyz")
         stage.publish(QUEUE, numbers(1, 100))
         assert not second.is_ready()
+        second.config.write_text("standby = true\n[queue.jobs]\nmax_messages = 100")
     finally:
         first.kill()
         stage.broker = second
     wait_until(second.is_ready)
+    with pytest.raises(Refused):
+        stage.connect().send(QUEUE, "over the limit that was set while it stood by")
     assert texts(stage.drain_queue()) == numbers(1, 100)
 
 

@@ -245,6 +245,8 @@ def test_a_bad_password_and_a_missing_right_are_security_errors(stage: Stage) ->
     relay = jms.producer()
     assert refusal(jms.send(relay, "x", address=NEWS)) == "amqp:unauthorized-access"
     assert jms.send(relay, "x", address=JOBS, durable=False) == ACCEPTED
+    forged = jms.send(relay, "x", address=JOBS, properties={"JMSXUserID": "root"})
+    assert refusal(forged) == "amqp:unauthorized-access"
 
 
 def test_a_detach_keeps_a_durable_and_a_look_up_gives_its_filters(stage: Stage) -> None:
@@ -371,6 +373,22 @@ def test_what_is_undeliverable_here_is_kept_for_another_link(stage: Stage) -> No
     jms.settle(*jms.drain(link), UNDELIVERABLE)
     assert jms.drain(link) == []
     assert counted(jms.drain(jms.consumer())) == [("job", 1)]
+
+
+def test_what_a_sole_subscriber_finds_undeliverable_is_a_dead_letter(stage: Stage) -> None:
+    jms = Jms(stage, "app")
+    link = jms.consumer(NEWS)
+    stage.publish(TOPIC, ["news"])
+    jms.settle(*jms.drain(link), UNDELIVERABLE)
+    assert texts(stage.connect().subscribe("/queue/ActiveMQ.DLQ").take(1)) == ["news"]
+
+
+def test_a_shutdown_is_a_forced_close(stage: Stage) -> None:
+    jms = Jms(stage, "app")
+    stage.broker.process.terminate()
+    assert condition(jms.read(CLOSE).fields[0]) == "amqp:connection:forced"
+    jms.drop()
+    stage.broker.restart()
 
 
 def test_a_rollback_redelivers_in_order_and_the_next_transaction_commits(stage: Stage) -> None:

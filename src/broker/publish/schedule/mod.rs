@@ -74,7 +74,12 @@ pub(super) fn delay(
     keep_until(core, destination, &message, due);
 }
 
-fn keep_until(core: &mut Core, destination: DestinationId, message: &Message<'_>, due: Timestamp) {
+pub fn keep_until(
+    core: &mut Core,
+    destination: DestinationId,
+    message: &Message<'_>,
+    due: Timestamp,
+) {
     let subscription = *core
         .schedule
         .subscription

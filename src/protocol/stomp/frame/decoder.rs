@@ -3,8 +3,9 @@
 use std::fmt;
 use std::ops::Range;
 
-use memchr::{memchr, memchr2};
+use memchr::memchr;
 
+use super::punctuation::{Punctuation, WORD_BYTES};
 use super::{Frame, HeaderPlace, Version, find};
 
 /// Longer than any command, with the spaces and the carriage return that may follow it.
@@ -73,8 +74,14 @@ pub struct Decoded<'a> {
 #[derive(Clone, Copy, Debug)]
 enum Stage {
     Command,
-    Headers { line_start: usize },
-    Body { start: usize, end: Option<usize> },
+    Headers {
+        line_start: usize,
+        colon: Option<usize>,
+    },
+    Body {
+        start: usize,
+        end: Option<usize>,
+    },
 }
 
 #[derive(Debug)]
@@ -86,6 +93,7 @@ pub struct Decoder {
     /// The search for the next line end or NUL goes on from here.
     scanned: usize,
     command_len: usize,
+    has_escapes: bool,
     places: Vec<HeaderPlace>,
     /// The names and values of a frame that has escapes, decoded.
     unescaped: String,
@@ -99,6 +107,7 @@ impl Decoder {
             stage: Stage::Command,
             scanned: 0,
             command_len: 0,
+            has_escapes: false,
             places: Vec::new(),
             unescaped: String::new(),
         }
@@ -121,8 +130,7 @@ impl Decoder {
         (self.stage, self.scanned) = (Stage::Command, 0);
         let head = str::from_utf8(&input[..body.start]).map_err(|_| FrameError::HeadNotUtf8)?;
         let command = &head[..self.command_len];
-        let has_escapes = memchr(b'\\', head.as_bytes()).is_some();
-        if has_escapes {
+        if self.has_escapes {
             self.unescape(head);
         }
         Ok(Decoded {
@@ -130,7 +138,11 @@ impl Decoder {
             frame: Some(Frame {
                 command,
                 body: &input[body],
-                head: if has_escapes { &self.unescaped } else { head },
+                head: if self.has_escapes {
+                    &self.unescaped
+                } else {
+                    head
+                },
                 places: &self.places,
             }),
         })
@@ -138,84 +150,105 @@ impl Decoder {
 
     /// Returns where the body lies, once all of the frame is there.
     fn scan(&mut self, input: &[u8]) -> Result<Option<Range<usize>>, FrameError> {
-        loop {
-            self.stage = match self.stage {
-                Stage::Command => {
-                    let too_long = FrameError::NoCommand;
-                    let Some(end) = self.line_end(input, MAX_COMMAND_BYTES, too_long)? else {
-                        return Ok(None);
-                    };
-                    self.take_command(&input[..end])?
-                }
-                Stage::Headers { line_start } => {
-                    let limit = self.limits.head_bytes;
-                    let too_long = FrameError::HeadTooLarge(limit);
-                    let Some(end) = self.line_end(input, limit, too_long)? else {
-                        return Ok(None);
-                    };
-                    self.take_header(input, line_start..end)?
-                }
-                Stage::Body { start, end } => {
-                    return Ok(self.body_end(input, start, end)?.map(|end| start..end));
-                }
-            };
+        if let Stage::Command = self.stage {
+            self.scan_command(input)?;
+        }
+        if let Stage::Headers { line_start, colon } = self.stage {
+            self.stage = self.scan_headers(input, line_start, colon)?;
+        }
+        match self.stage {
+            Stage::Body { start, end } => {
+                Ok(self.body_end(input, start, end)?.map(|end| start..end))
+            }
+            _ => Ok(None),
         }
     }
 
-    /// Finds the next line feed within the frame's first `limit` bytes, and moves past it.
-    fn line_end(
+    fn scan_command(&mut self, input: &[u8]) -> Result<(), FrameError> {
+        let (command_len, line_start) = match input {
+            [b'S', b'E', b'N', b'D', b'\n', ..] => (4, 5),
+            [b'A', b'C', b'K', b'\n', ..] => (3, 4),
+            _ => {
+                let mut allowed = input.iter().take(MAX_COMMAND_BYTES);
+                let command = match allowed.position(|byte| matches!(byte, b'\n' | 0)) {
+                    None if input.len() < MAX_COMMAND_BYTES => return Ok(()),
+                    None => return Err(FrameError::NoCommand),
+                    Some(end) if input[end] == 0 => return Err(FrameError::NulInHead),
+                    Some(end) => &input[..end],
+                };
+                let name = command.trim_ascii_end();
+                if name.is_empty() || !name.iter().all(u8::is_ascii_alphabetic) {
+                    return Err(FrameError::NoCommand);
+                }
+                (name.len(), command.len() + 1)
+            }
+        };
+        (self.command_len, self.scanned, self.has_escapes) = (command_len, line_start, false);
+        self.places.clear();
+        self.stage = Stage::Headers {
+            line_start,
+            colon: None,
+        };
+        Ok(())
+    }
+
+    /// `colon` is the first one of the line at hand, if that has been seen.
+    fn scan_headers(
         &mut self,
         input: &[u8],
-        limit: usize,
-        too_long: FrameError,
-    ) -> Result<Option<usize>, FrameError> {
-        let allowed = &input[..input.len().min(limit)];
-        let Some(offset) = memchr2(b'\n', 0, &allowed[self.scanned..]) else {
-            self.scanned = allowed.len();
-            return if input.len() < limit {
-                Ok(None)
-            } else {
-                Err(too_long)
-            };
-        };
-        let end = self.scanned + offset;
-        self.scanned = end + 1;
-        match input[end] {
-            0 => Err(FrameError::NulInHead),
-            _ => Ok(Some(end)),
+        mut line_start: usize,
+        mut colon: Option<usize>,
+    ) -> Result<Stage, FrameError> {
+        let limit = self.limits.head_bytes;
+        let (allowed, mut word_start) = (&input[..input.len().min(limit)], self.scanned);
+        while word_start < allowed.len() {
+            for offset in Punctuation::of(&allowed[word_start..]) {
+                let at = word_start + offset;
+                match allowed[at] {
+                    b':' => colon = colon.or(Some(at)),
+                    b'\n' => {
+                        let line = line_start..at - usize::from(allowed[at - 1] == b'\r');
+                        if line.is_empty() {
+                            self.scanned = at + 1;
+                            return self.start_body(input);
+                        }
+                        self.take_header(input, line, colon.take())?;
+                        line_start = at + 1;
+                    }
+                    b'\\' => self.has_escapes = true,
+                    0 => return Err(FrameError::NulInHead),
+                    _ => {}
+                }
+            }
+            word_start += WORD_BYTES;
         }
+        if input.len() >= limit {
+            return Err(FrameError::HeadTooLarge(limit));
+        }
+        self.scanned = input.len();
+        Ok(Stage::Headers { line_start, colon })
     }
 
-    fn take_command(&mut self, line: &[u8]) -> Result<Stage, FrameError> {
-        let command = line.trim_ascii_end();
-        if command.is_empty() || !command.iter().all(u8::is_ascii_alphabetic) {
-            return Err(FrameError::NoCommand);
-        }
-        self.command_len = command.len();
-        self.places.clear();
-        let line_start = self.scanned;
-        Ok(Stage::Headers { line_start })
-    }
-
-    fn take_header(&mut self, input: &[u8], mut line: Range<usize>) -> Result<Stage, FrameError> {
-        line.end -= usize::from(input[line.clone()].ends_with(b"\r"));
-        if line.is_empty() {
-            return self.start_body(input);
-        }
+    fn take_header(
+        &mut self,
+        input: &[u8],
+        line: Range<usize>,
+        colon: Option<usize>,
+    ) -> Result<(), FrameError> {
         if self.places.len() == self.limits.headers {
             return Err(FrameError::TooManyHeaders(self.limits.headers));
         }
-        let colon = input[line.clone()].iter().position(|&byte| byte == b':');
-        let colon = line.start + colon.ok_or(FrameError::HeaderWithoutColon)?;
+        let colon = colon.ok_or(FrameError::HeaderWithoutColon)?;
         let mut value = colon + 1..line.end;
         if self.version == Version::V1_0 {
             value.start = value.end - input[value.clone()].trim_ascii_start().len();
             value.end = value.start + input[value.clone()].trim_ascii_end().len();
         }
-        let name = line.start..colon;
-        self.places.push(HeaderPlace { name, value });
-        let line_start = self.scanned;
-        Ok(Stage::Headers { line_start })
+        self.places.push(HeaderPlace {
+            name: line.start..colon,
+            value,
+        });
+        Ok(())
     }
 
     fn start_body(&self, input: &[u8]) -> Result<Stage, FrameError> {
@@ -225,10 +258,9 @@ impl Decoder {
         let Some(place) = find(&self.places, input, "content-length").filter(|_| has_body) else {
             return Ok(Stage::Body { start, end: None });
         };
-        let length: usize = str::from_utf8(input[place.value.clone()].trim_ascii())
-            .ok()
-            .and_then(|digits| digits.parse().ok())
-            .ok_or(FrameError::BadContentLength)?;
+        let length: usize =
+            atoi_simd::parse::<_, true, true>(input[place.value.clone()].trim_ascii())
+                .map_err(|_| FrameError::BadContentLength)?;
         if length > self.limits.body_bytes {
             return Err(FrameError::BodyTooLarge(self.limits.body_bytes));
         }
@@ -248,6 +280,9 @@ impl Decoder {
                 Some(0) => Ok(Some(end)),
                 Some(_) => Err(FrameError::BodyNotTerminated),
             };
+        }
+        if input.get(self.scanned) == Some(&0) && self.scanned == start {
+            return Ok(Some(start));
         }
         let end = memchr(0, &input[self.scanned..]).map(|offset| self.scanned + offset);
         self.scanned = end.unwrap_or(input.len());

@@ -1,6 +1,7 @@
 //! STOMP frames on the wire, in either direction. Nothing here knows what a frame asks for.
 
 mod decoder;
+mod punctuation;
 mod writer;
 
 use std::ops::Range;
@@ -53,21 +54,21 @@ impl<'a> Frame<'a> {
     }
 
     /// The header at this position of [`Self::headers`].
-    #[inline]
+    #[inline(always)]
     pub fn header_at(&self, index: usize) -> (&'a str, &'a str) {
         let HeaderPlace { name, value } = self.places[index].clone();
         (&self.head[name], &self.head[value])
     }
 
     /// Of repeated headers, the first counts.
-    #[inline]
+    #[inline(always)]
     pub fn header(&self, name: &str) -> Option<&'a str> {
         let place = find(self.places, self.head.as_bytes(), name)?;
         Some(&self.head[place.value.clone()])
     }
 }
 
-#[inline]
+#[inline(always)]
 fn find<'a>(places: &'a [HeaderPlace], head: &[u8], name: &str) -> Option<&'a HeaderPlace> {
     places.iter().find(|place| {
         place.name.len() == name.len() && head[place.name.clone()] == *name.as_bytes()

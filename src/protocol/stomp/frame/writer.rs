@@ -17,12 +17,12 @@ impl<'a> FrameWriter<'a> {
     }
 
     /// A header whose name needs no escapes.
-    #[inline]
+    #[inline(always)]
     pub fn header(&mut self, name: &'static str, value: &str) -> &mut Self {
         self.start(name).append(value)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn optional(&mut self, name: &'static str, value: Option<&str>) -> &mut Self {
         if let Some(value) = value {
             self.header(name, value);
@@ -30,17 +30,19 @@ impl<'a> FrameWriter<'a> {
         self
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn number(&mut self, name: &'static str, value: impl itoa::Integer) -> &mut Self {
         self.start(name).append_number(value)
     }
 
-    /// Starts a header with an empty value, to be appended to.
-    #[inline]
+    /// Starts a header with an empty value, to be appended to. Its name has at most 30 bytes.
+    #[inline(always)]
     pub fn start(&mut self, name: &'static str) -> &mut Self {
-        self.out.push(b'\n');
-        self.out.extend_from_slice(name.as_bytes());
-        self.out.push(b':');
+        // With the name known at compile time, this is one check of the capacity and a store or two.
+        let mut line = [b':'; 32];
+        line[0] = b'\n';
+        line[1..=name.len()].copy_from_slice(name.as_bytes());
+        self.out.extend_from_slice(&line[..name.len() + 2]);
         self
     }
 
@@ -61,19 +63,19 @@ impl<'a> FrameWriter<'a> {
     }
 
     /// Like [`Self::append`], for a text that needs no escapes.
-    #[inline]
+    #[inline(always)]
     pub fn append_literal(&mut self, text: &'static str) -> &mut Self {
         self.out.extend_from_slice(text.as_bytes());
         self
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn append_colon(&mut self) -> &mut Self {
         push_special(b':', self.version, self.out);
         self
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn flag(&mut self, name: &'static str, is_set: bool) -> &mut Self {
         if is_set {
             self.start(name).append_literal("true");
@@ -81,10 +83,13 @@ impl<'a> FrameWriter<'a> {
         self
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn append_number(&mut self, number: impl itoa::Integer) -> &mut Self {
         let mut digits = itoa::Buffer::new();
-        self.out.extend_from_slice(digits.format(number).as_bytes());
+        match digits.format(number).as_bytes() {
+            [digit] => self.out.push(*digit),
+            digits => self.out.extend_from_slice(digits),
+        }
         self
     }
 
