@@ -10,6 +10,7 @@ mod disk;
 mod first_start;
 mod power;
 mod real_disk;
+mod sessions;
 mod simulation;
 mod stories;
 

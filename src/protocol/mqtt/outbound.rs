@@ -69,8 +69,11 @@ impl Connection {
             return;
         };
         let (message, topic) = (&delivery.message, delivery.destination.name);
-        let is_wanted =
-            !(options.no_local && self.digest.has_published(message)) && options.shows(topic);
+        let may_repeat_qos_0 =
+            delivery.earlier.count > 0 && flags_of(message).0.min(options.qos) == 0;
+        let is_wanted = !may_repeat_qos_0
+            && !(options.no_local && self.digest.has_published(message))
+            && options.shows(topic);
         let source = (
             Origin::Delivery(delivery.consumer, delivery.tag),
             delivery.stamp,
