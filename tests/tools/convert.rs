@@ -151,3 +151,67 @@ fn a_folder_of_ems_files_is_converted_without_widening_a_right() {
         "create queue \"orders\"\ncreate durable prices.eu billing clientid=app\n"
     );
 }
+
+#[test]
+fn only_the_files_that_the_ems_server_names_are_read() {
+    let (report, config, _) = convert(&[
+        (
+            "tibemsd.conf",
+            "authorization = enabled\nacl_list = /etc/ems/rights.conf",
+        ),
+        ("tibemsd_test.conf", "authorization = disabled"),
+        ("rights.conf", "QUEUE=orders USER=bob PERM=send"),
+        ("acl.conf", "QUEUE=> USER=bob PERM=send,receive"),
+        ("queues.conf", "orders flowControl=1MB"),
+    ]);
+    let (_, unsupported) = report.split_once("Unsupported: 2\n").expect(&report);
+    assert_contains(unsupported, "tibemsd_test.conf:1: the whole file");
+    assert!(!config.allow_anonymous && config.users[0].subscribe.is_empty());
+    assert_eq!(config.users[0].publish, ["queue://orders"]);
+    assert_eq!(
+        config
+            .destination_policy(Address::queue("orders"), &[])
+            .max_bytes,
+        None
+    );
+}
+
+#[test]
+fn users_come_only_from_the_file_that_jaas_reads() {
+    let names = |module: &str| {
+        let login =
+            format!("/*\n * Comment.\n */\nactivemq {{\n org.apache.activemq.jaas.{module};\n}};");
+        let files = [
+            ("activemq.xml", XML),
+            ("users.properties", "admin=admin"),
+            ("own.properties", "own=secret"),
+            ("login.config", &login),
+        ];
+        Vec::from_iter(convert(&files).1.users.into_iter().map(|user| user.name))
+    };
+    assert_eq!(names("LDAPLoginModule required"), ["nobody"]);
+    assert_eq!(
+        names(
+            "PropertiesLoginModule required\n org.apache.activemq.jaas.properties.user=\"own.properties\""
+        ),
+        ["own"]
+    );
+}
+
+#[test]
+fn what_activemq_ignores_stays_off_and_a_chain_of_routes_is_named() {
+    let xml = r#"<broker><policyEntry queue=">" gcInactiveDestinations="true"/>
+        <redeliveryPlugin><redeliveryPolicy queue="a" maximumRedeliveries="-1"/></redeliveryPlugin>
+        <compositeQueue name="a"><queue physicalName="b"/></compositeQueue>
+        <compositeQueue name="b"><queue physicalName="c"/></compositeQueue></broker>"#;
+    let (report, config, _) = convert(&[("activemq.xml", xml)]);
+    assert_contains(
+        &report,
+        "Unsupported: 1\n  activemq.xml:3: <queue>: it gets its copy, but",
+    );
+    let policy = config.destination_policy(Address::queue("a"), &[]);
+    assert_eq!(
+        (policy.remove_unused_after, policy.max_deliveries),
+        (None, Some(u32::MAX))
+    );
+}

@@ -11,9 +11,9 @@ use super::xml::{Account, Element};
 use super::{policies, read_text, security};
 
 /// These tune or manage ActiveMQ, or switch on what is always on here.
-const NEEDLESS: &str = "schemaLocation id import managementContext shutdownHooks loggingBrokerPlugin \
+const NEEDLESS: &str = "schemaLocation id managementContext shutdownHooks loggingBrokerPlugin \
     dataDirectory useJmx useShutdownHook start schedulerSupport advisorySupport populateJMSXUserID \
-    schedulePeriodForDestinationPurge offlineDurableSubscriberTaskSchedule useVirtualTopics \
+    offlineDurableSubscriberTaskSchedule useVirtualTopics \
     memoryUsage tempUsage jobSchedulerUsage memoryLimit producerFlowControl optimizedDispatch useCache \
     cursorMemoryHighWaterMark maxPageSize maxBrowsePageSize expireMessagesPeriod enableAudit lazyDispatch \
     maxProducersToAudit maxAuditDepth reduceMemoryFootprint persistJMSRedelivered queuePrefetch topicPrefetch \
@@ -115,11 +115,40 @@ fn convert_broker(broker: Element<'_>, plan: &mut Plan) {
             destination.settle(Fate::Carried, "");
         }
     }
-    for composite in broker.all(&["compositeQueue", "compositeTopic"]) {
-        composite.carry(convert_composite(composite, plan));
+    let virtuals =
+        Vec::from_iter(broker.all(&["compositeQueue", "compositeTopic", "virtualTopic"]));
+    let sources = Vec::from_iter(virtuals.iter().filter_map(|it| routed_source(*it)));
+    for element in &virtuals {
+        match element.name() {
+            "virtualTopic" => convert_virtual_topic(*element, plan),
+            _ => element.carry(convert_composite(*element, &sources, plan)),
+        }
     }
-    for topic in broker.all(&["virtualTopic"]) {
-        convert_virtual_topic(topic, plan);
+    let has_built_in = virtuals
+        .iter()
+        .any(|it| it.name() == "virtualTopic" && routed_source(*it).is_none());
+    for interceptor in broker
+        .all(&["virtualDestinationInterceptor"])
+        .filter(|_| !has_built_in)
+    {
+        interceptor.settle(Fate::Carried, "the built-in VirtualTopic.> stays on");
+    }
+}
+
+/// What a virtual destination takes its messages from, unless it is the virtual topic that is built in.
+fn routed_source(element: Element<'_>) -> Option<Address> {
+    let name = element.take("name").unwrap_or_else(|| ">".into());
+    let is_built_in = name.starts_with("VirtualTopic.")
+        && element
+            .take("prefix")
+            .is_none_or(|prefix| prefix == "Consumer.*.")
+        && element
+            .take("postfix")
+            .is_none_or(|postfix| postfix.is_empty());
+    match element.name() {
+        "compositeQueue" => Some(Address::queue(name)),
+        "virtualTopic" if is_built_in => None,
+        _ => Some(Address::topic(name)),
     }
 }
 
@@ -153,45 +182,59 @@ fn convert_connector(connector: Element<'_>, plan: &mut Plan) {
     );
 }
 
-fn convert_composite(composite: Element<'_>, plan: &mut Plan) -> Result<(), String> {
-    let name = composite.take("name").ok_or("it has no name")?;
-    let from = if composite.name() == "compositeTopic" {
-        Address::topic(name)
-    } else {
-        Address::queue(name)
-    };
-    let forward_only = composite.flag("forwardOnly").unwrap_or(true);
-    for target in composite.all(&["queue", "topic", "filteredDestination"]) {
+fn convert_composite(
+    composite: Element<'_>,
+    sources: &[Address],
+    plan: &mut Plan,
+) -> Result<(), String> {
+    let from = composite
+        .take("name")
+        .and(routed_source(composite))
+        .ok_or("it has no name")?;
+    let targets = Vec::from_iter(composite.all(&["queue", "topic", "filteredDestination"]));
+    let lists_itself = targets
+        .iter()
+        .any(|target| target.destinations().contains(&from));
+    let forward_only = composite.flag("forwardOnly").unwrap_or(true) && !lists_itself;
+    for target in targets {
         let selector = target.take("selector");
         if selector.is_none() && target.node.has_attribute("selector") {
             return Err("a selector has an unknown placeholder".into());
         }
         for to in target.destinations() {
-            target.carry(plan.route(&Route {
-                from: from.clone(),
-                to,
-                selector: selector.clone(),
-                forward_only,
-            }));
+            let goes_on = sources
+                .iter()
+                .any(|source| source.borrowed().covers(to.borrowed()));
+            match plan.route(&Route { from: from.clone(), to, selector: selector.clone(), forward_only }) {
+                Ok(()) if goes_on => target.settle(Fate::Unsupported, "it gets its copy, but a copy is not routed again: add routes to the final targets"),
+                Ok(()) if forward_only && selector.is_some() => target.settle(Fate::Carried, "what no route takes stays in the source"),
+                outcome => target.carry(outcome),
+            }
         }
     }
     Ok(())
 }
 
 fn convert_virtual_topic(topic: Element<'_>, plan: &mut Plan) {
-    let name = topic.take("name").unwrap_or_else(|| ">".into());
-    let (prefix, postfix) = (
-        topic.take("prefix").unwrap_or_else(|| "Consumer.*.".into()),
-        topic.take("postfix").unwrap_or_default(),
-    );
-    if name.starts_with("VirtualTopic.") && prefix == "Consumer.*." && postfix.is_empty() {
+    topic.take_if("selectorAware", "false");
+    let Some(from) = routed_source(topic) else {
         return topic.settle(Fate::Carried, "it is built in");
-    }
-    let to = Address::queue(format!("{prefix}{SOURCE_NAME}{postfix}"));
-    topic.carry(plan.route(&Route {
-        from: Address::topic(name),
+    };
+    let prefix = topic.take("prefix").unwrap_or_else(|| "Consumer.*.".into());
+    let to = Address::queue(format!(
+        "{prefix}{SOURCE_NAME}{}",
+        topic.take("postfix").unwrap_or_default()
+    ));
+    match plan.route(&Route {
+        from,
         to,
         selector: None,
         forward_only: false,
-    }));
+    }) {
+        Ok(()) => topic.settle(
+            Fate::Carried,
+            "as a route, which feeds only queues that exist: a consumer with a wildcard makes none",
+        ),
+        Err(cause) => topic.settle(Fate::Unsupported, &cause),
+    }
 }

@@ -1,6 +1,7 @@
 //! A folder of TIBCO EMS's `.conf` files.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use restante::cli::{Explain, Failure};
 use restante::config::{Route, check_pattern, ems};
@@ -19,8 +20,22 @@ const NEEDLESS_SETTINGS: &str = "users groups topics queues acl_list factories r
     statistics detailed_statistics rate_interval server_rate_interval statistics_cleanup_interval max_stat_memory \
     flow_control track_message_ids track_correlation_ids server";
 
+/// Each file's usual name, and the setting that can give it another. Durables come after their topics.
+const FILES: [(&str, &str); 9] = [
+    ("acl", "acl_list"),
+    ("bridges", "bridges"),
+    ("factories", "factories"),
+    ("groups", "groups"),
+    ("queues", "queues"),
+    ("stores", "stores"),
+    ("topics", "topics"),
+    ("users", "users"),
+    ("durables", "durables"),
+];
+
 struct Reader<'a> {
     plan: &'a mut Plan,
+    has_flow_control: bool,
     /// The bridge's source, or the group, that the following lines belong to.
     source: Option<Address>,
     group: Option<String>,
@@ -31,7 +46,7 @@ pub fn convert(folder: &Path, plan: &mut Plan) -> Result<(), Failure> {
         .read_dir()
         .and_then(Iterator::collect::<Result<Vec<_>, _>>)
         .explain(format_args!("cannot read {}", folder.display()))?;
-    let mut files: Vec<_> = entries
+    let files: Vec<_> = entries
         .iter()
         .filter_map(|entry| {
             Some((
@@ -51,16 +66,53 @@ pub fn convert(folder: &Path, plan: &mut Plan) -> Result<(), Failure> {
             folder.display()
         )));
     }
-    // The script creates durables after their topics.
-    files.sort_by_key(|(name, _)| (name == "durables", name.clone()));
+    let main = main_file(&files, folder)?;
+    let settings = main
+        .map(|path| read_settings(path))
+        .transpose()?
+        .unwrap_or_default();
     // Without the server's own file, nothing says that logins were switched off.
-    plan.requires_login = !files.iter().any(|(name, _)| name.starts_with("tibemsd"))
+    plan.requires_login = main.is_none()
         && files
             .iter()
             .any(|(name, _)| name == "users" || name == "acl");
-    for (name, path) in files {
+    let has_flow_control =
+        main.is_none() || settings.get("flow_control").is_some_and(|it| is_on(it));
+    let mut roles = Vec::from_iter(main.map(|path| ("tibemsd", path.clone())));
+    for (role, key) in FILES {
+        let named = settings
+            .get(key)
+            .and_then(|value| value.trim_matches('"').rsplit(['/', '\\']).next())
+            .filter(|name| !name.is_empty());
+        let stem = named.map_or(role, |name| name.trim_end_matches(".conf"));
+        match (files.iter().find(|(name, _)| name == stem), main.zip(named)) {
+            (Some((_, path)), _) => roles.push((role, path.clone())),
+            (None, Some((main, name))) => plan.report.add(
+                main,
+                1,
+                Fate::Unsupported,
+                key,
+                &format!("{name} is not in this folder"),
+            ),
+            (None, None) => {}
+        }
+    }
+    for (_, path) in files
+        .iter()
+        .filter(|(_, path)| roles.iter().all(|(_, used)| used != path))
+    {
+        plan.report.add(
+            path,
+            1,
+            Fate::Unsupported,
+            "the whole file",
+            "it is not read: the server does not use it, or it has no counterpart",
+        );
+    }
+    for (name, path) in roles {
         let mut reader = Reader {
             plan,
+            has_flow_control,
             source: None,
             group: None,
         };
@@ -69,13 +121,10 @@ pub fn convert(folder: &Path, plan: &mut Plan) -> Result<(), Failure> {
             .filter(|(_, line)| !line.trim().is_empty() && !line.trim().starts_with('#'))
         {
             let (fate, note) = reader
-                .read(&name, line)
+                .read(name, line)
                 .unwrap_or_else(|cause| (Fate::Unsupported, cause));
             // The rest of a line can hold a password.
-            let shown = if matches!(
-                name.as_str(),
-                "queues" | "topics" | "bridges" | "durables" | "acl"
-            ) {
+            let shown = if matches!(name, "queues" | "topics" | "bridges" | "durables" | "acl") {
                 line
             } else {
                 line.split([':', '=']).next().unwrap_or(line)
@@ -87,6 +136,35 @@ pub fn convert(folder: &Path, plan: &mut Plan) -> Result<(), Failure> {
         }
     }
     Ok(())
+}
+
+/// A folder can hold the settings of several servers, which must not be mixed.
+fn main_file<'a>(
+    files: &'a [(String, PathBuf)],
+    folder: &Path,
+) -> Result<Option<&'a PathBuf>, Failure> {
+    let mut candidates = files.iter().filter(|(name, _)| name.starts_with("tibemsd"));
+    let usual = candidates.clone().find(|(name, _)| name == "tibemsd");
+    match (usual, candidates.next(), candidates.next()) {
+        (None, Some(_), Some(_)) => Err(Failure::Failed(format!(
+            "{} holds the files of several servers: call the one to convert tibemsd.conf",
+            folder.display()
+        ))),
+        (usual, first, _) => Ok(usual.or(first).map(|(_, path)| path)),
+    }
+}
+
+/// Keys and values are in lower case.
+fn read_settings(path: &Path) -> Result<BTreeMap<String, String>, Failure> {
+    let text = read_text(path)?.to_ascii_lowercase();
+    let pairs = text.lines().filter_map(|line| line.split_once('='));
+    Ok(pairs
+        .map(|(key, value)| (key.trim().into(), value.trim().into()))
+        .collect())
+}
+
+fn is_on(value: &str) -> bool {
+    !matches!(value, "disabled" | "false" | "off" | "no" | "")
 }
 
 fn carried() -> Outcome {
@@ -112,6 +190,17 @@ impl Reader<'_> {
         match file {
             "queues" | "topics" => self.destination(file, line.trim()),
             "bridges" => self.bridge(line.trim()),
+            "durables"
+                if line
+                    .split([' ', '\t', ','])
+                    .skip(2)
+                    .any(|word| word.eq_ignore_ascii_case("route")) =>
+            {
+                Err("it belongs to a route to another server".into())
+            }
+            "factories" if line.trim().to_ascii_lowercase().starts_with("clientid") => {
+                Err("set the client ID in the application's connection factory".into())
+            }
             "durables" => {
                 self.plan.script += &format!("create durable {}\n", line.trim());
                 carried()
@@ -126,8 +215,7 @@ impl Reader<'_> {
             "groups" => self.group(line),
             "acl" => self.grant(line),
             "factories" | "stores" => Ok((Fate::Needless, String::new())),
-            _ if file.starts_with("tibemsd") => self.setting(line),
-            _ => Err(String::new()),
+            _ => self.setting(line),
         }
     }
 
@@ -139,10 +227,7 @@ impl Reader<'_> {
         );
         match (key.as_str(), value.strip_prefix("tcp://")) {
             ("listen", Some(authority)) => self.plan.listen_on(authority),
-            ("authorization", _) => {
-                self.plan.requires_login =
-                    !matches!(value.as_str(), "disabled" | "false" | "off" | "no" | "")
-            }
+            ("authorization", _) => self.plan.requires_login = is_on(&value),
             _ if value.is_empty() || NEEDLESS_SETTINGS.split(' ').any(|known| known == key) => {
                 return Ok((Fate::Needless, String::new()));
             }
@@ -167,6 +252,9 @@ impl Reader<'_> {
                 .split_once('=')
                 .map_or((property, ""), |(key, value)| (key.trim(), value.trim()));
             match ems::translate_property(key, value) {
+                _ if key.eq_ignore_ascii_case("flowcontrol") && !self.has_flow_control => {
+                    notes.push(format!("{key} is needless, since flow_control is off"))
+                }
                 Err(reason) => notes.push(format!("{key} is needless, since {reason}")),
                 Ok(translated)
                     if translated.iter().all(|(key, value)| {

@@ -32,6 +32,8 @@ pub fn convert(broker: Element<'_>, plan: &mut Plan) {
         broker.settle(Fate::Carried, &format!("except: {cause}"));
     }
     for plugin in broker.all(&["redeliveryPlugin"]) {
+        plugin.take_if("fallbackToDeadLetter", "true");
+        plugin.take_if("sendToDlqIfMaxRetriesExceeded", "true");
         for policy in plugin.all(&["redeliveryPolicy"]) {
             let patterns = Some(policy.destinations()).filter(|_| !is_default_entry(policy));
             policy.carry(apply(
@@ -41,9 +43,12 @@ pub fn convert(broker: Element<'_>, plan: &mut Plan) {
             ));
         }
     }
+    let purges = broker
+        .take("schedulePeriodForDestinationPurge")
+        .is_some_and(|millis| millis.trim().parse::<u64>().is_ok_and(|it| it > 0));
     let entries: Vec<_> = broker
         .all(&["policyEntry"])
-        .map(|entry| (entry, settings_of(entry)))
+        .map(|entry| (entry, settings_of(entry, purges)))
         .collect();
     // ActiveMQ uses only the most specific entry, whereas the tables here add up.
     let used: BTreeSet<_> = entries
@@ -96,7 +101,8 @@ fn apply(patterns: &[Address], settings: &Settings, plan: &mut Plan) -> Result<(
     Ok(())
 }
 
-fn settings_of(entry: Element<'_>) -> Settings {
+/// ActiveMQ removes unused destinations only if the broker `purges`.
+fn settings_of(entry: Element<'_>, purges: bool) -> Settings {
     let mut settings = Settings::new();
     for (attribute, key) in [
         ("prioritizedMessages", "priorities"),
@@ -108,7 +114,7 @@ fn settings_of(entry: Element<'_>) -> Settings {
     let unused_for = entry
         .take("inactiveTimeoutBeforeGC")
         .or_else(|| entry.take("inactiveTimoutBeforeGC"));
-    if entry.flag("gcInactiveDestinations") == Some(true) {
+    if entry.flag("gcInactiveDestinations") == Some(true) && purges {
         settings.push((
             "remove_unused_after",
             unused_for.unwrap_or_else(|| "60000".into()) + "ms",
@@ -172,14 +178,15 @@ fn redelivery(policy: Element<'_>) -> Settings {
     let most = policy
         .take("maximumRedeliveries")
         .map_or(Ok(6), |text| text.trim().parse::<u32>());
-    let (first, later) = (
-        policy.take("initialRedeliveryDelay"),
-        policy.take("redeliveryDelay"),
-    );
+    let first = policy.take("initialRedeliveryDelay");
+    // There is one delay here, so a second one that differs stays untaken, and is reported.
+    let is_one = first.is_none() || first.as_deref() == policy.node.attribute("redeliveryDelay");
+    let later = is_one.then(|| policy.take("redeliveryDelay")).flatten();
     let mut settings = vec![
         (
             "max_deliveries",
-            most.map_or("none".into(), |count| count.saturating_add(1).to_string()),
+            most.map_or(u32::MAX, |count| count.saturating_add(1))
+                .to_string(),
         ),
         (
             "redelivery_delay",
@@ -189,10 +196,11 @@ fn redelivery(policy: Element<'_>) -> Settings {
     let factor = policy
         .take("backOffMultiplier")
         .unwrap_or_else(|| "5".into());
-    settings.extend(
-        (policy.flag("useExponentialBackOff") == Some(true))
-            .then_some(("redelivery_backoff", factor)),
-    );
+    let backs_off = policy.flag("useExponentialBackOff") == Some(true);
+    settings.push((
+        "redelivery_backoff",
+        if backs_off { factor } else { "1".into() },
+    ));
     let longest = policy
         .take("maximumRedeliveryDelay")
         .filter(|millis| !millis.starts_with('-'));

@@ -1,6 +1,6 @@
 //! ActiveMQ's users, groups and rights. What cannot be carried over grants nothing.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use restante::cli::Failure;
 use restante::config::check_pattern;
@@ -70,16 +70,25 @@ pub fn convert(broker: Element<'_>, folder: &Path, plan: &mut Plan) -> Result<()
         );
     }
     for plugin in broker.all(&["jaasAuthenticationPlugin"]) {
-        plugin.take("configuration");
-        read_jaas_files(folder, plan)?;
-        plugin.carry(if plan.users.is_empty() {
-            Err("there is no users.properties beside this file".into())
-        } else {
-            Ok(())
-        });
+        let configuration = plugin
+            .take("configuration")
+            .unwrap_or_else(|| "activemq-domain".into());
+        let outcome = match jaas_files(folder, &configuration)? {
+            Ok(files) => {
+                read_jaas_files(files, plan)?;
+                (!plan.users.is_empty())
+                    .then_some(())
+                    .ok_or("there is no users.properties beside this file")
+            }
+            Err(cause) => Err(cause),
+        };
+        plugin.carry(outcome.map_err(Into::into));
     }
     for entry in broker.all(&["authorizationEntry"]) {
-        entry.carry(convert_entry(entry, plan));
+        match convert_entry(entry, plan) {
+            Ok(note) => entry.settle(Fate::Carried, note),
+            Err(cause) => entry.settle(Fate::Unsupported, &cause),
+        }
     }
     for entry in broker.all(&["tempDestinationAuthorizationEntry"]) {
         entry.settle(
@@ -100,8 +109,44 @@ fn readable(password: String) -> Option<String> {
         .then_some(password)
 }
 
-fn read_jaas_files(folder: &Path, plan: &mut Plan) -> Result<(), Failure> {
-    let [users, groups] = ["users.properties", "groups.properties"].map(|name| folder.join(name));
+/// The files of users and of groups that `login.config` names, or why logins come from elsewhere.
+fn jaas_files(
+    folder: &Path,
+    configuration: &str,
+) -> Result<Result<[PathBuf; 2], &'static str>, Failure> {
+    let (path, usual) = (
+        folder.join("login.config"),
+        [("user", "users.properties"), ("group", "groups.properties")],
+    );
+    if !path.exists() {
+        return Ok(Ok(usual.map(|(_, name)| folder.join(name))));
+    }
+    let text = read_text(&path)?;
+    let lines = Vec::from_iter(
+        text.lines()
+            .filter(|line| !line.trim_start().starts_with(['*', '/'])),
+    );
+    let text = lines.join(" ");
+    let mut entries = text.split("};").filter_map(|entry| entry.split_once('{'));
+    let Some((_, modules)) = entries.find(|(name, _)| name.trim() == configuration) else {
+        return Ok(Err("login.config has no entry of this name"));
+    };
+    if !modules
+        .split(';')
+        .all(|module| module.trim().is_empty() || module.contains("PropertiesLoginModule"))
+    {
+        return Ok(Err(
+            "login.config names another source of users than properties files",
+        ));
+    }
+    Ok(Ok(usual.map(|(kind, usual)| {
+        let option = modules.split_once(&format!("properties.{kind}"));
+        let named = option.and_then(|(_, rest)| rest.split('"').nth(1)?.rsplit('/').next());
+        folder.join(named.unwrap_or(usual))
+    })))
+}
+
+fn read_jaas_files([users, groups]: [PathBuf; 2], plan: &mut Plan) -> Result<(), Failure> {
     for (line, name, password) in read_properties(&users)? {
         let password = readable(password);
         plan.report.add(
@@ -126,8 +171,11 @@ fn read_jaas_files(folder: &Path, plan: &mut Plan) -> Result<(), Failure> {
 }
 
 /// ActiveMQ's `admin` is the right to create a destination by using it, which is part of the other two here.
-fn convert_entry(entry: Element<'_>, plan: &mut Plan) -> Result<(), String> {
-    entry.take("admin");
+fn convert_entry(entry: Element<'_>, plan: &mut Plan) -> Result<&'static str, String> {
+    let (creators, mut note) = (
+        Vec::from_iter(list(&entry.take("admin").unwrap_or_default())),
+        "",
+    );
     let patterns = entry.destinations();
     if patterns.is_empty() {
         return Err("it names no queue or topic".into());
@@ -137,6 +185,12 @@ fn convert_entry(entry: Element<'_>, plan: &mut Plan) -> Result<(), String> {
         .try_for_each(|pattern| check_pattern(&pattern.name))?;
     for (attribute, right) in [("read", "subscribe"), ("write", "publish")] {
         for group in list(&entry.take(attribute).unwrap_or_default()) {
+            if !creators
+                .iter()
+                .any(|creator| *creator == group || creator == "*")
+            {
+                note = "here, whoever may use a destination also creates it by using it";
+            }
             let principals: Vec<_> = if group == "*" {
                 plan.users.values_mut().collect()
             } else {
@@ -149,5 +203,8 @@ fn convert_entry(entry: Element<'_>, plan: &mut Plan) -> Result<(), String> {
             }
         }
     }
-    Ok(())
+    match patterns.iter().any(|it| it.name.starts_with("Consumer.")) && entry.node.has_attribute("read") {
+        true => Err("it is carried over, but a reader of a virtual topic's queue also needs subscribe on that topic".into()),
+        false => Ok(note),
+    }
 }

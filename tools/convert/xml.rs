@@ -59,6 +59,13 @@ impl<'a> Element<'a> {
         })
     }
 
+    /// Takes the attribute if it has the one value that holds here.
+    pub fn take_if(self, attribute: &str, value: &str) {
+        if self.node.attribute(attribute) == Some(value) {
+            self.take(attribute);
+        }
+    }
+
     pub fn flag(self, attribute: &str) -> Option<bool> {
         self.take(attribute)
             .map(|text| text.trim().eq_ignore_ascii_case("true"))

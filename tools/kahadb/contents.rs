@@ -86,11 +86,13 @@ impl Contents {
     /// Without an index, the whole journal is replayed, as ActiveMQ does then.
     pub fn read(journal: Journal) -> Result<Self, Failure> {
         let path = journal.folder.join(index::FILE);
-        let index = if path.exists() {
-            Index::read(&journal.folder).explain(path.display())?
-        } else {
-            Index::default()
-        };
+        if !path.exists() {
+            return Err(Failure::Failed(format!(
+                "{} is missing, so nothing shows that the journal is whole: start and stop ActiveMQ, which rebuilds it",
+                path.display()
+            )));
+        }
+        let index = Index::read(&journal.folder).explain(path.display())?;
         let mut state = State {
             destinations: index.destinations,
             ..State::default()

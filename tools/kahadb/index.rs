@@ -28,7 +28,6 @@ const VERSIONS: std::ops::RangeInclusive<u32> = 5..=7;
 
 type Input = Cursor<Vec<u8>>;
 
-#[derive(Default)]
 pub struct Index {
     pub destinations: BTreeMap<Address, Destination>,
     /// The index reflects the journal up to and including this record.

@@ -82,6 +82,9 @@ impl Journal {
                 file,
                 offset: offset as u32,
             };
+            if bytes.is_empty() && (self.files.len() == 1 || self.files.last() != Some(&file)) {
+                return Err(self.damage(at(0), "the file is empty"));
+            }
             let mut offset = 0;
             while let Some(records) = batch(&bytes[offset..]) {
                 offset += BATCH_HEADER_BYTES;

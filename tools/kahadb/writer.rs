@@ -197,7 +197,7 @@ impl<'a> Writer<'a> {
                 } else {
                     id.main_lane()
                 };
-                let (seq, _) = store.append(lane, &message, None, self.now);
+                let (seq, _) = store.append(lane, &message, message.expires, self.now);
                 let extent = store
                     .locate(lane, seq)
                     .expect("it has just been appended")

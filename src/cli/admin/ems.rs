@@ -9,6 +9,9 @@ use super::words::Words;
 use crate::cli::Failure;
 use crate::config::ems;
 
+const NONE_AS_NARROW: &str =
+    "no right here is as narrow as these permissions: see docs/security.md";
+
 /// The rest of the line as destination properties, and a note on each that means nothing here.
 pub fn properties(words: &mut Words<'_>) -> Result<(Map<String, Value>, String), Failure> {
     let (mut properties, mut notes) = (Map::new(), String::new());
@@ -91,12 +94,31 @@ pub fn grant(words: &mut Words<'_>, kind: &str) -> Outcome {
         .map(|right| format!("{right} = [{pattern}]"))
         .collect();
     match lines.is_empty() {
-        true => note("no right here is as narrow as these permissions: see docs/security.md"),
+        true => note(NONE_AS_NARROW),
         false => in_config(&format!(
             "add {} to the [[{table}]] table of {name}",
             lines.join(" and ")
         )),
     }
+}
+
+pub fn grant_admin(_: &mut Api, words: &mut Words<'_>) -> Outcome {
+    let principal = words.required("the user or the group")?;
+    let (table, name) = principal.split_once('=').unwrap_or(("user", &principal));
+    let permissions = words.settings()?;
+    let has = |wanted: &str| {
+        permissions
+            .iter()
+            .any(|(it, _)| it.eq_ignore_ascii_case(wanted))
+    };
+    let right = match () {
+        () if has("all") => "admin",
+        () if has("view-all") || has("view-destination") => "monitor",
+        () => return note(NONE_AS_NARROW),
+    };
+    in_config(&format!(
+        "add {right} = [\">\"] to the [[{table}]] table of {name}"
+    ))
 }
 
 pub fn in_config(change: &str) -> Outcome {

@@ -151,7 +151,11 @@ const NOTED: &[Verb] = &[
     verb("add member", "GROUP USER,...", ems::add_member),
     verb("grant topic", "NAME USER PERMISSION,...", |_, words| ems::grant(words, "topic")),
     verb("grant queue", "NAME USER PERMISSION,...", |_, words| ems::grant(words, "queue")),
-    verb("grant admin", "", |_, _| ems::in_config("add admin = [\">\"] to the [[user]] or [[group]] table")),
+    verb("grant admin", "USER PERMISSION,...", ems::grant_admin),
+    verb("revoke", "", |_, _| ems::in_config("take the right from the [[user]] or [[group]] table")),
+    verb("delete user", "NAME", |_, _| ems::in_config("remove its [[user]] table")),
+    verb("delete group", "NAME", |_, _| ems::in_config("remove its [[group]] table")),
+    verb("set server", "", |_, _| ems::note("nothing was changed, since the broker's settings are in the config file")),
     verb("set password", "", |_, _| ems::in_config("replace the user's password_hash with one from `restante hash-password`")),
 ];
 

@@ -8,6 +8,9 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 import fixture.ActiveMq;
 import fixture.Broker;
 import fixture.Expect;
+import fixture.BrokerTest;
+import fixture.Client;
+import fixture.Expect;
 import fixture.Restante;
 import fixture.RestanteOnly;
 import java.io.RandomAccessFile;
@@ -42,7 +45,7 @@ import org.junit.jupiter.params.provider.CsvSource;
 
 /** What ActiveMQ delivers after a restart, Restante delivers after an import of its store. */
 @RestanteOnly("it runs both brokers")
-class ImportTest {
+class ImportTest extends BrokerTest {
     private static final String KAHADB = "<kahaDB %s journalMaxFileLength=\"32kb\""
             + " checkpointInterval=\"200\" cleanupInterval=\"200\" compactAcksAfterNoGC=\"1\""
             + " compactAcksIgnoresStoreGrowth=\"true\"/>";
@@ -108,6 +111,28 @@ class ImportTest {
             }
             assertTrue(importInto(ours, old, 1).contains("db-1.log, offset "));
             assertFalse(Files.exists(ours.data()));
+        }
+    }
+
+    @Test
+    void messagesStillExpire() throws Exception {
+        try (ActiveMq old = activeMq(ONE_STORE);
+                Restante ours = new Restante(Restante.Storage.DISK, "")) {
+            old.start();
+            Client sender = connect(factoryFor(old.url()), null);
+            long expiry = sender.sendExpiring(queue, "brief", 3000);
+            sender.send(queue, "lasting");
+            sender.close();
+            old.stop();
+            importInto(ours, old, 0);
+            Expect.waitPast(expiry);
+            ours.start();
+
+            // Left to itself, the client would drop an expired message too.
+            String option = "jms.consumerExpiryCheckEnabled=false";
+            try (Client receiver = connect(factoryFor(ours.url(), option), null)) {
+                Expect.receivesOnly(receiver.consumer(queue), "lasting");
+            }
         }
     }
 
