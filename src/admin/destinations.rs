@@ -84,7 +84,7 @@ pub fn set_properties(call: &Call, slice: &mut Slice<'_>) -> Outcome {
             replace,
         },
     ) = (find(call, Access::Admin, slice)?, call.body()?);
-    slice.set_properties(id, &as_text(properties), replace)?;
+    slice.set_properties(&call.operator, id, &as_text(properties), replace)?;
     report(call, id, Status::OK, slice)
 }
 

@@ -85,7 +85,11 @@ impl Core {
     }
 
     pub fn make_room(&mut self, room: Room, need: Need) -> Result<(), Refusal> {
-        self.store.make_room(room, need).map_err(|_| disk_full())
+        let made = self.store.make_room(room, need).map_err(|_| disk_full());
+        made.inspect_err(|refusal| {
+            self.warnings
+                .log("a full disk", format_args!("{refusal}"), self.now)
+        })
     }
 
     /// Makes room, and then makes a change that survives a crash whole or not at all.

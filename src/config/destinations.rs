@@ -75,10 +75,37 @@ impl Config {
         address: Address<&str>,
         properties: &[(String, String)],
     ) -> DestinationPolicy {
+        self.merge(address, properties, &[])
+    }
+
+    /// The same for a queue of dead letters, which a table for all queues must not make lose them.
+    pub fn dead_letter_policy(
+        &self,
+        address: Address<&str>,
+        properties: &[(String, String)],
+    ) -> DestinationPolicy {
+        self.merge(
+            address,
+            properties,
+            &["time_to_live", "max_messages", "max_bytes"],
+        )
+    }
+
+    /// The keys in `not_from_all` are not taken from the table for `>`.
+    fn merge(
+        &self,
+        address: Address<&str>,
+        properties: &[(String, String)],
+        not_from_all: &[&str],
+    ) -> DestinationPolicy {
         let from_file = (self.destinations.0.iter())
             .filter(|rule| rule.pattern.kind == address.kind)
             .filter(|rule| matches(&rule.pattern.name, address.name))
-            .flat_map(|rule| &rule.properties);
+            .flat_map(|rule| {
+                rule.properties.iter().filter(|(key, _)| {
+                    rule.pattern.name != ">" || !not_from_all.contains(&key.as_str())
+                })
+            });
         let mut policy = DestinationPolicy::default();
         for (key, value) in from_file.chain(properties) {
             if let Err(cause) = policy.set(key, value) {

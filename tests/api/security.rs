@@ -247,3 +247,26 @@ fn only_expected_host_names_are_served() {
         assert_eq!(api.with("Host", host).raw("GET", "/healthz", "").code, 200);
     }
 }
+
+#[test]
+fn naming_a_dead_letter_queue_takes_the_right_to_it() {
+    let (_broker, api) = start_with_users();
+    let shop = log_in(&api, "shop", PASSWORD);
+    let naming = |queue| json!({ "properties": { "dead_letter_queue": queue } });
+    shop.ok("POST queues", json!({ "name": "shop.jobs" }));
+    for foreign in ["payroll", "{client_id}.DLQ", "DLQ.{destination}"] {
+        shop.refuses(
+            "PATCH queue?name=shop.jobs",
+            naming(foreign),
+            403,
+            "may not",
+        );
+    }
+    for own in [
+        "{destination}.DLQ",
+        "shop.letters.{client_id}",
+        "ActiveMQ.DLQ",
+    ] {
+        shop.ok("PATCH queue?name=shop.jobs", naming(own));
+    }
+}

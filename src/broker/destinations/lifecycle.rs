@@ -9,7 +9,9 @@ use crate::broker::identity::Identity;
 use crate::broker::shares::{Lease, Resource};
 use crate::broker::subscriptions::{self, Filter};
 use crate::broker::upkeep;
-use crate::broker::{ConnectionId, Refusal, RefusalKind, advisories, audit, consume, links};
+use crate::broker::{
+    ConnectionId, Refusal, RefusalKind, advisories, audit, consume, dead_letters, links,
+};
 use crate::config::{DestinationPolicy, format_duration};
 use crate::message::Address;
 use crate::store::catalog::{self, Subscription};
@@ -306,8 +308,12 @@ pub fn configured_policy(core: &Core, id: DestinationId) -> DestinationPolicy {
     else {
         unreachable!("only a named destination has a policy");
     };
-    core.config
-        .destination_policy(address.borrowed(), properties)
+    let (address, config) = (address.borrowed(), &core.config);
+    let policy = config.destination_policy(address, properties);
+    match policy.holds_dead_letters || address == Address::queue(dead_letters::QUEUE) {
+        true => config.dead_letter_policy(address, properties),
+        false => policy,
+    }
 }
 
 pub fn apply_policy(core: &mut Core, id: DestinationId) {

@@ -60,6 +60,7 @@ impl Slice<'_> {
             return Err(Denial::Conflict(format!("{address} exists already")));
         }
         let properties = changed(Vec::new(), properties, address.kind)?;
+        require_right_to_dead_letters(operator, address, &properties)?;
         let lease = destinations::reserve(core, &identity, address)?;
         Ok(
             core.atomically(Room::for_destination(0) * 2, Need::NewData, |core| {
@@ -76,6 +77,7 @@ impl Slice<'_> {
     /// Sets or, for `None`, removes each of `changes`. `replaces` removes the others.
     pub fn set_properties(
         &mut self,
+        operator: &Operator,
         id: DestinationId,
         changes: &[(String, Option<String>)],
         replaces: bool,
@@ -93,6 +95,11 @@ impl Slice<'_> {
         } else {
             properties.clone()
         };
+        require_right_to_dead_letters(
+            operator,
+            address.borrowed(),
+            &changed(Vec::new(), changes, address.kind)?,
+        )?;
         let properties = changed(kept, changes, address.kind)?;
         // Tightening a limit is one way out of a full disk.
         core.make_room(Room::for_destination(0), Need::MovingData)?;
@@ -286,4 +293,27 @@ pub(super) fn changed(
         }
     }
     Ok(properties)
+}
+
+/// Naming a dead letter queue lets messages into it, so it takes the right to every queue that the name can become.
+pub(super) fn require_right_to_dead_letters(
+    operator: &Operator,
+    source: Address<&str>,
+    properties: &[(String, String)],
+) -> Result<(), Refusal> {
+    let Some((_, template)) = properties
+        .iter()
+        .find(|(key, value)| key == "dead_letter_queue" && value != "none")
+    else {
+        return Ok(());
+    };
+    let name = template.replace("{destination}", source.name);
+    let pattern = match name.find(['{', '*', '>']) {
+        Some(open) => format!(
+            "{}>",
+            &name[..name[..open].rfind('.').map_or(0, |dot| dot + 1)]
+        ),
+        None => name,
+    };
+    operator.require(Access::Admin, Address::queue(&pattern))
 }

@@ -3,7 +3,7 @@
 
 use serde::Serialize;
 
-use super::changes::changed;
+use super::changes::{changed, require_right_to_dead_letters};
 use super::reload::Reload;
 use super::{Access, Denial, Operator, Report, Slice};
 use crate::broker::limits::{check_count, check_name};
@@ -75,6 +75,11 @@ impl Slice<'_> {
             .map_err(|cause| RefusalKind::InvalidDestination.because(cause))?;
         check_name(pattern.name, "pattern", RefusalKind::InvalidDestination)?;
         operator.require(Access::Admin, pattern)?;
+        require_right_to_dead_letters(
+            operator,
+            pattern,
+            &changed(Vec::new(), changes, pattern.kind)?,
+        )?;
         let core = &mut self.broker.core;
         let policies = || core.config.destinations.set_by_operators();
         let old = policies()

@@ -4,17 +4,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
-use super::{Cap, weight};
+use super::quotas::{check_share_of_store, weight};
+use crate::broker::Refusal;
 use crate::broker::core::Core;
 use crate::broker::limits::check_count;
 use crate::broker::upkeep::Task;
-use crate::broker::{Refusal, RefusalKind};
 use crate::budget::{Budget, Progress};
-use crate::config::Overflow;
+
 use crate::message::address::{literal_prefix, matches};
 use crate::message::{Address, Message, Timestamp};
 use crate::store::catalog::{Destination, Subscription};
-use crate::store::{Cause, CursorId, Located, Seq, Stamp, Tally};
+use crate::store::{Cause, CursorId, Located, Seq, Stamp, SubscriptionId};
 use crate::time::Moment;
 
 /// A true value makes the message its topic's last value or, with an empty body, removes that.
@@ -28,6 +28,12 @@ pub struct LastValues {
     cursor: Option<CursorId>,
     by_topic: BTreeMap<String, Seq>,
     by_expiry: BTreeSet<(Timestamp, Seq)>,
+}
+
+impl LastValues {
+    pub fn subscription(&self) -> Option<SubscriptionId> {
+        self.cursor.map(|cursor| cursor.subscription)
+    }
 }
 
 pub struct LastValue<'a> {
@@ -141,20 +147,7 @@ pub(super) fn check_limit(
     if is_removal(message) || core.last_values.by_topic.contains_key(topic) {
         return Ok(false);
     }
-    // A store that discards cannot discard these, so they leave half of it to the rest.
-    let held = core
-        .last_values
-        .cursor
-        .and_then(|id| core.store.cursor(id))
-        .map_or(Tally::default(), |it| it.pending());
-    let held = held + weight(message);
-    if Cap::of_store(core, Overflow::DiscardOldest)
-        .is_some_and(|cap| cap.room(held + held).is_none())
-    {
-        return Err(
-            RefusalKind::NoRoom.because("retained messages have reached half of the store's limit")
-        );
-    }
+    check_share_of_store(core, weight(message))?;
     let limit = core
         .config
         .limits

@@ -249,14 +249,19 @@ pub(super) fn room_for_staged(core: &mut Core, staged: &Message<'_>) -> Room {
     (Room::for_message(staged) + Room::for_entry(staged.id.connection.len())) * copies
 }
 
-/// Holds one more message of a scheduled job to the limits, which count the job itself already.
+/// Holds one more message of a scheduled job to the limits. At its home it takes the place of the job.
 fn check_repeat(core: &mut Core, message: &Message<'_>) -> Result<(), Refusal> {
     for target in targets_of_staged(core, message)
         .into_iter()
         .filter(|target| target.takes(false))
     {
         if core.store.has_subscribers(target.destination) {
-            check_limits(core, target.destination, message, Tally::default())?;
+            let job = if target.kind == TargetKind::Named {
+                weight(message)
+            } else {
+                Tally::default()
+            };
+            check_limits(core, target.destination, message, Tally::default() - job)?;
         }
     }
     check_store_limit(core, weight(message))
@@ -368,6 +373,9 @@ fn accept(core: &mut Core, routed: RoutedMessage<'_>) -> Result<Placement, Refus
             },
         );
         return Ok(Placement::Unstored);
+    }
+    if is_delayed {
+        quotas::check_share_of_store(core, weight(routed.message))?;
     }
     let added = copies as u64 - replacements;
     if added > 0 {

@@ -265,6 +265,28 @@ pub fn check_store_limit_strictly(core: &mut Core, incoming: Tally) -> Result<()
     }
 }
 
+/// A store that discards cannot discard delayed or retained messages, so they leave half of it to the rest.
+pub fn check_share_of_store(core: &Core, incoming: Tally) -> Result<(), Refusal> {
+    let Some(cap) = Cap::of_store(core, Overflow::DiscardOldest) else {
+        return Ok(());
+    };
+    let holders = [
+        core.schedule.subscription(),
+        core.last_values.subscription(),
+    ];
+    let total = incoming
+        + holders
+            .into_iter()
+            .flatten()
+            .map(|id| core.store.pending(id))
+            .sum();
+    match cap.room(total + total) {
+        Some(_) => Ok(()),
+        None => Err(RefusalKind::NoRoom
+            .because("delayed and retained messages have reached half of the store's limit")),
+    }
+}
+
 pub fn check_store_limit(core: &mut Core, incoming: Tally) -> Result<(), Refusal> {
     let Some(cap) = Cap::of_store(core, Overflow::RejectIncoming) else {
         return Ok(());

@@ -9,6 +9,7 @@ use crate::broker::core::Core;
 use crate::broker::destinations::{self, Totals};
 use crate::broker::subscriptions;
 use crate::budget::Budget;
+use crate::store::catalog::Destination;
 use crate::store::{DestinationId, SubscriptionId};
 use crate::time::Moment;
 
@@ -75,7 +76,7 @@ impl UnusedDestinations {
     }
 }
 
-/// Wildcards do not keep a destination, since they will find it again.
+/// Wildcards do not keep a destination, since they will find it again. Its own settings do.
 fn is_idle(core: &Core, id: DestinationId, budget: &mut Budget) -> bool {
     let homes = core.destinations.sides(id).map(|side| side.id).chain([id]);
     let is_own_durable = |subscription| {
@@ -83,9 +84,14 @@ fn is_idle(core: &Core, id: DestinationId, budget: &mut Budget) -> bool {
         subscriptions::durable(&core.store, subscription).is_some()
             && destinations::ends_with(core, subscription, id)
     };
-    homes
-        .flat_map(|id| core.store.lanes_of(id))
-        .all(|lane| lane.live().messages == 0)
+    let is_setting = |(key, _): &(String, String)| {
+        !["remove_unused_after", "holds_dead_letters"].contains(&key.as_str())
+    };
+    let has_settings = matches!(core.store.destination(id), Some(Destination::Named { properties, .. }) if properties.iter().any(is_setting));
+    !has_settings
+        && homes
+            .flat_map(|id| core.store.lanes_of(id))
+            .all(|lane| lane.live().messages == 0)
         && destinations::require_unused(core, id).is_ok()
         && !core
             .store

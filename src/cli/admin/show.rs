@@ -35,7 +35,14 @@ const OLDEST: Column = Derived("Oldest", |row| {
         .into()
 });
 const PROPERTIES: Column = Derived("Properties", |row| as_settings(&row["properties"]).into());
-const DURABLE: Column = Derived("Durable", |row| title(row).into());
+const DURABLE: Column = Derived("Durable", |row| {
+    let policy = if row["unrestricted"] == true {
+        "@unrestricted"
+    } else {
+        ""
+    };
+    (title(row) + policy).into()
+});
 const USER: Column = Derived("User", |row| {
     if row["active"] == true {
         row["user"].clone()

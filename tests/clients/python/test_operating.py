@@ -12,20 +12,10 @@ import pytest
 
 from brokers import LOOPBACK, PATIENCE_SECONDS, RESTANTE, Restante, wait_until
 from clients import HungUp, Refused, numbers, texts
+from commands import admin, run
 from stage import QUEUE, TOPIC, Stage
 
 pytestmark = pytest.mark.restante_only("its own commands")
-
-
-def run(*arguments, status=0, text=""):
-    done = subprocess.run(arguments, input=text, capture_output=True, text=True,
-                          timeout=PATIENCE_SECONDS)
-    assert done.returncode == status, done
-    return done.stdout + done.stderr
-
-
-def admin(stage, *arguments, **options):
-    return run(RESTANTE, "admin", "--url", stage.broker.url(), *arguments, **options)
 
 
 def test_a_reload_takes_up_a_good_file_and_nothing_of_a_bad_one(stage: Stage) -> None:
@@ -244,3 +234,31 @@ def test_a_websocket_needs_an_origin_that_the_config_names(stage: Stage, origin,
             f"Origin: {origin}\r\nSec-WebSocket-Protocol: v12.stomp\r\n"
             f"Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: {'A' * 22}==\r\n\r\n".encode())
         assert wire.recv(12) == f"HTTP/1.1 {status}".encode()
+
+
+def test_a_change_of_policy_that_strands_a_backlog_is_logged(stage: Stage) -> None:
+    stage.durable().disconnect()
+    stage.publish(TOPIC, numbers(1, 3))
+    stage.broker.config.write_text('[client.app]\nclient_id_policy = "unrestricted"')
+    stage.broker.restart()
+    assert "its 3 pending messages wait" in stage.broker.log.read_text()
+
+
+def create_under_both_policies(stage):
+    for unrestricted in False, True:
+        stage.broker.api("POST", "durables", {
+            "client_id": "ship", "name": "s", "topic": "news", "unrestricted": unrestricted})
+
+
+def test_the_shell_deletes_one_of_two_namesakes_only_by_its_policy(stage: Stage) -> None:
+    create_under_both_policies(stage)
+    assert "ambiguous" in admin(stage, "delete", "durable", "ship:s", status=1)
+    admin(stage, "delete", "durable", "ship:s@unrestricted")
+    [left] = stage.broker.api("GET", "durables")["items"]
+    assert not left["unrestricted"]
+
+
+def test_the_shell_s_listing_tells_two_namesakes_apart(stage: Stage) -> None:
+    create_under_both_policies(stage)
+    _heading, first, second = admin(stage, "show", "durables").splitlines()
+    assert first != second

@@ -83,3 +83,34 @@ def test_a_job_repeats_as_often_as_asked_across_a_crash(stage: Stage) -> None:
     consumer = stage.connect().subscribe(QUEUE)
     assert len({message.headers["message-id"] for message in consumer.take(5)}) == 5
     assert stage.broker.api("GET", "queue", name="jobs")["delayed"] == 0
+
+
+@pytest.mark.config('[store]\nmax_messages = 10\noverflow = "discard_oldest"')
+def test_delayed_messages_leave_room_in_a_store_that_discards(stage: Stage) -> None:
+    stage.publish(QUEUE, numbers(1, 5))
+    stage.publish("/queue/later", numbers(1, 5), {"AMQ_SCHEDULED_DELAY": "600000"})
+    with pytest.raises(Refused, match="half of the store"):
+        stage.connect().send("/queue/later", "6", {"AMQ_SCHEDULED_DELAY": "600000"})
+    assert texts(stage.drain_queue()) == numbers(1, 5)
+
+
+@pytest.mark.config("[queue.jobs]\nmax_messages = 1")
+def test_a_repeating_job_does_not_keep_its_own_messages_out(stage: Stage) -> None:
+    consumer = stage.connect().subscribe(QUEUE)
+    stage.publish(QUEUE, ["again"], {"AMQ_SCHEDULED_PERIOD": "100", "AMQ_SCHEDULED_REPEAT": "2"})
+    assert texts(consumer.take(3)) == ["again"] * 3
+
+
+@pytest.mark.config('[queue.">"]\ntime_to_live = "200ms"\non_expiry = "dead_letter"')
+def test_a_time_to_live_for_all_queues_spares_dead_letters(stage: Stage) -> None:
+    stage.publish(QUEUE, ["late"])
+    [letter] = stage.connect().subscribe("/queue/ActiveMQ.DLQ").take(1)
+    assert letter.headers["expires"] == "0"
+
+
+@pytest.mark.config('[queue.">"]\nremove_unused_after = "100ms"')
+def test_an_unused_queue_with_settings_of_its_own_stays(stage: Stage) -> None:
+    stage.broker.api("POST", "queues", {"name": "kept", "properties": {"max_messages": "5"}})
+    stage.broker.api("POST", "queues", {"name": "unused"})
+    wait_until(lambda: len(stage.broker.api("GET", "queues")["items"]) == 1)
+    assert stage.broker.api("GET", "queue", name="kept")

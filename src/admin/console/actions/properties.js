@@ -7,13 +7,14 @@ import { choiceField, fieldPairs, inputField } from "../widgets/fields.js";
 /** @import { Destination, Kind } from "../core/types.js" */
 /** @import { Answers } from "../widgets/dialog.js" */
 
-/** @type {{ key: string, example?: string, choices?: string[], only?: Kind }[]} */
+/** @type {{ key: string, example?: string, hint?: string, choices?: string[], only?: Kind }[]} */
 const PROPERTIES = [
   { key: "max_messages", example: "10000" },
   { key: "max_bytes", example: "100MB" },
   { key: "overflow", choices: ["reject_incoming", "discard_oldest", "block"] },
   { key: "block_timeout", example: "10sec" },
-  { key: "max_deliveries", example: "5" },
+  { key: "max_deliveries", example: "5",
+    hint: "A Java client's own retries do not count: its maximumRedeliveries bounds those." },
   { key: "redelivery_delay", example: "1sec" },
   { key: "redelivery_backoff", example: "2" },
   { key: "dead_letter_queue", example: "DLQ.{destination}" },
@@ -34,9 +35,9 @@ const PROPERTIES = [
  */
 export function propertyFields(kind, own = {}) {
   const applicable = PROPERTIES.filter(({ only }) => (only ?? kind) === kind);
-  return fieldPairs(applicable.map(({ key, example, choices }) => {
+  return fieldPairs(applicable.map(({ key, example, hint, choices }) => {
     const value = own[key];
-    if (!choices) return inputField(key, key, { value, placeholder: `such as ${example}` });
+    if (!choices) return inputField(key, key, { value, placeholder: `such as ${example}` }, hint);
     const options = Object.fromEntries([...choices, value ?? ""].map((choice) => [choice, choice]));
     return choiceField(key, key, { ...options, "": "as configured" }, value ?? "");
   }));

@@ -39,9 +39,10 @@ export function identityOf({ client_id, name, unrestricted }) {
   return { client_id, name, unrestricted };
 }
 
-/** @param {{ client_id?: unknown, name?: unknown }} durable */
-export function durableName({ client_id, name }) {
-  return client_id ? `${client_id}:${name}` : String(name);
+/** @param {{ client_id?: unknown, name?: unknown, unrestricted?: unknown }} durable */
+export function durableName({ client_id, name, unrestricted }) {
+  const policy = String(unrestricted) === "true" ? "@unrestricted" : "";
+  return client_id ? `${client_id}:${name}${policy}` : String(name);
 }
 
 /**

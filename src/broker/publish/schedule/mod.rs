@@ -39,6 +39,10 @@ pub struct Schedule {
 }
 
 impl Schedule {
+    pub fn subscription(&self) -> Option<SubscriptionId> {
+        self.subscription
+    }
+
     pub fn restore(&mut self, subscription: SubscriptionId) {
         *self = Self {
             subscription: Some(subscription),
