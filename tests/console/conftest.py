@@ -1,5 +1,6 @@
 """One browser for all tests, and a broker for each."""
 
+import shutil
 from pathlib import Path
 from typing import Iterator
 
@@ -26,6 +27,7 @@ def broker(tmp_path: Path, request: pytest.FixtureRequest) -> Iterator[Served]:
         yield broker
     finally:
         broker.kill()
+        shutil.rmtree(tmp_path)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Gives each test a broker of its own, and says what to expect of a reference broker."""
 
+import shutil
 from pathlib import Path
 from typing import Iterator
 
@@ -17,6 +18,13 @@ def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
             item.add_marker(pytest.mark.xfail(reason=f"Restante only: {only.args[0]}", run=False))
         elif differs := item.get_closest_marker("differs"):
             item.add_marker(pytest.mark.xfail(reason=f"{BROKER} {differs.args[0]}", strict=True))
+
+
+@pytest.fixture
+def tmp_path(tmp_path: Path) -> Iterator[Path]:
+    """Pytest keeps each test's directory, and the stores of a whole run take many gigabytes."""
+    yield tmp_path
+    shutil.rmtree(tmp_path)
 
 
 @pytest.fixture
