@@ -1,5 +1,5 @@
-//! Restante is a message broker for durable topic subscriptions. It speaks ActiveMQ's OpenWire
-//! and STOMP.
+//! Restante is a message broker for durable topic subscriptions. It speaks ActiveMQ's OpenWire,
+//! STOMP, AMQP 1.0 and MQTT.
 //!
 //! This library runs a broker inside another program. It starts no thread and handles no signal:
 //! the caller supplies the one thread that the broker needs.
@@ -44,6 +44,7 @@ pub mod config;
 pub mod message;
 #[doc(hidden)]
 pub mod protocol;
+#[doc(hidden)]
 pub mod random;
 #[doc(hidden)]
 pub mod reactor;
@@ -51,9 +52,9 @@ pub mod reactor;
 pub mod selector;
 mod server;
 #[doc(hidden)]
+pub mod store;
+#[doc(hidden)]
 pub mod time;
 
 pub use reactor::StopHandle;
 pub use server::Server;
-#[doc(hidden)]
-pub mod store;

@@ -132,6 +132,8 @@ impl ClockHistory {
             }
             end = start.mono;
         }
+        // The time is from an earlier run. Of the first and the present reading, the one that makes
+        // it younger counts, but it is at least as old as this run.
         let first = self.periods[0];
         let running_for = now.mono.since(first.mono);
         let by_first_reading = first.wall.since(time) + running_for;

@@ -22,7 +22,7 @@ pub const COMMAND: Command = Command {
 };
 
 #[derive(Serialize)]
-struct Verdict {
+struct Report {
     sound: bool,
     #[serde(flatten)]
     findings: Findings,
@@ -43,18 +43,18 @@ fn run(matches: &Matches) -> Result<(), Failure> {
             (findings, advice.into())
         }
     };
-    let verdict = Verdict {
+    let report = Report {
         sound: findings.is_sound(),
         findings,
     };
-    let presented = crate::present(matches, &verdict);
-    if !verdict.sound {
+    let presented = crate::present(matches, &report);
+    if !report.sound {
         return Err(Failure::Failed(format!("damage was found: {advice}")));
     }
     presented
 }
 
-impl fmt::Display for Verdict {
+impl fmt::Display for Report {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.sound {
             writeln!(formatter, "Sound.")

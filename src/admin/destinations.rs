@@ -13,8 +13,8 @@ use crate::broker::operator::{
     Access, Deletion, DestinationReport, Removal, Report, Slice, Source,
 };
 use crate::message::address::matches;
+use crate::message::path;
 use crate::message::{Address, AddressKind, Timestamp};
-use crate::protocol::stomp;
 use crate::store::DestinationId;
 
 #[derive(Deserialize)]
@@ -107,9 +107,9 @@ pub fn delete(call: &Call, slice: &mut Slice<'_>) -> Outcome {
 
 /// For a name that may be created. STOMP's `/topic/orders` means `orders` here too.
 pub fn without_prefix(kind: AddressKind, name: &str) -> Result<Address<&str>, Response> {
-    match name.strip_prefix(stomp::prefix(kind)) {
+    match name.strip_prefix(path::prefix(kind)) {
         Some(name) => Ok(Address { kind, name }),
-        None if stomp::has_known_prefix(name) => Err(invalid(format!(
+        None if path::has_known_prefix(name) => Err(invalid(format!(
             "{name:?} names another kind of destination"
         ))),
         None => Ok(Address { kind, name }),

@@ -77,7 +77,7 @@ pub struct Caller {
 struct Shared {
     metrics: LoopMetrics,
     history: history::History,
-    sessions: RefCell<sessions::Sessions>,
+    sessions: RefCell<sessions::LoginTokens>,
     reload_requests: RefCell<VecDeque<ReloadRequest>>,
 }
 

@@ -17,7 +17,7 @@ const LIFETIME: Duration = Duration::from_hours(12);
 /// A further login ends the user's oldest session.
 const MAX_PER_USER: usize = 100;
 
-struct Session {
+struct LoginToken {
     user: String,
     /// A new password ends the sessions that the old one began.
     password_hash: String,
@@ -26,9 +26,9 @@ struct Session {
 
 /// They are filed under the digests of their tokens, so that the time of a look-up tells nothing.
 #[derive(Default)]
-pub struct Sessions(BTreeMap<Vec<u8>, Session>);
+pub struct LoginTokens(BTreeMap<Vec<u8>, LoginToken>);
 
-impl Sessions {
+impl LoginTokens {
     pub fn user_of(&self, token: &str, broker: &Broker, now: Moment) -> Option<String> {
         let session = self
             .0
@@ -53,7 +53,7 @@ impl Sessions {
         let password_hash = password_hash(broker, user).unwrap_or_default().to_owned();
         self.0.insert(
             digest_of(&token),
-            Session {
+            LoginToken {
                 user: user.into(),
                 password_hash,
                 ends: now.after(LIFETIME),

@@ -10,7 +10,7 @@ use super::links::Links;
 use super::publish::last_values::LastValues;
 use super::publish::routes::Routes;
 use super::publish::{MessageIds, Quotas, Schedule, UnstoredCounts};
-use super::sessions::Sessions;
+use super::sessions::StoredSessions;
 use super::shares::Shares;
 use super::subscriptions::{Scanner, Subscriptions};
 use super::turn::FlushPolicy;
@@ -43,7 +43,7 @@ pub struct Core {
     pub flush: FlushPolicy,
     pub routes: Routes,
     pub last_values: LastValues,
-    pub sessions: Sessions,
+    pub sessions: StoredSessions,
     pub watchers: Watchers,
     pub audit: AuditTrail,
     pub warnings: Warnings,
@@ -74,7 +74,7 @@ impl Core {
             flush: FlushPolicy::new(config.sync),
             routes: Routes::default(),
             last_values: LastValues::default(),
-            sessions: Sessions::default(),
+            sessions: StoredSessions::default(),
             watchers: Watchers::default(),
             audit: AuditTrail::recover(&store),
             warnings: Warnings::default(),

@@ -59,7 +59,7 @@ pub struct Broker {
     logins: logins::Logins,
     transactions: transaction::Transactions,
     blocked: sending::BlockedSends,
-    maintenance: upkeep::Maintenance,
+    upkeep: upkeep::Upkeep,
 }
 
 impl Broker {

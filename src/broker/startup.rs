@@ -8,7 +8,7 @@ use super::logins::Logins;
 use super::publish::last_values;
 use super::subscriptions::{self, durables, set_aside};
 use super::transaction::Transactions;
-use super::upkeep::Maintenance;
+use super::upkeep::Upkeep;
 use super::{Broker, destinations, links, sessions};
 use crate::auth::Users;
 use crate::config::Config;
@@ -64,7 +64,7 @@ impl Broker {
             ),
             transactions: Transactions::default(),
             blocked: Default::default(),
-            maintenance: Maintenance::new(now),
+            upkeep: Upkeep::new(now),
         };
         broker.restore_catalog();
         broker.core.routes.configure(config, &broker.core.store);
@@ -123,7 +123,7 @@ impl Broker {
             {
                 durables::restore(core, id, &durable, None)
             }
-            (Subscription::SetAside(backlog), ..) => set_aside::restore(core, id, &backlog),
+            (Subscription::SetAside(backlog), ..) => set_aside::take_up(core, id, &backlog),
             (Subscription::Queue, _, Some(queue)) => core.destinations.set_queue(queue, id),
             (Subscription::Retention, _, Some(topic)) => {
                 core.destinations.set_retention(topic, Some(id))

@@ -105,8 +105,7 @@ impl Broker {
 
         self.logins
             .check_passwords(&mut self.core, &mut Budget::of(LOGIN_EFFORT));
-        self.maintenance
-            .step(&mut self.core, &mut self.transactions);
+        self.upkeep.step(&mut self.core, &mut self.transactions);
         self.core.store.upkeep(now.mono)?;
         let dirty_since = &mut self.core.flush.dirty_since;
         *dirty_since = self
@@ -150,7 +149,7 @@ impl Broker {
     }
 
     /// The fence for an answer that confirms everything done so far.
-    pub fn fence(&mut self) -> Revision {
+    pub fn request_fence(&mut self) -> Revision {
         self.core
             .flush
             .fence(self.core.store.revision(), &self.core.store)
@@ -217,7 +216,7 @@ impl Broker {
                 Notice::Finished(outcome) => Event::Finished(outcome.clone()),
             };
             let fence = if matches!(event, Event::Resolved(..)) {
-                self.fence()
+                self.request_fence()
             } else {
                 Revision::default()
             };

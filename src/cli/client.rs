@@ -10,8 +10,8 @@ use super::stream::ClientStream;
 use super::{Explain, Failure};
 use crate::config::parse_duration;
 use crate::message::Address;
+use crate::message::path::{has_known_prefix, prefix};
 use crate::protocol::stomp::frame::{Decoder, Frame, FrameLimits, FrameWriter, Version};
-use crate::protocol::stomp::{has_known_prefix, prefix};
 
 const STOMP: Service = Service {
     variable: "RESTANTE_URL",

@@ -7,6 +7,7 @@ pub mod envelope;
 pub mod exact_json;
 pub mod java;
 mod json;
+pub mod path;
 mod pattern_index;
 mod stored;
 mod value;

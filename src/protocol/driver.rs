@@ -127,7 +127,7 @@ fn fenced<T>(context: &mut Context<'_>, call: impl FnOnce(&mut Context<'_>) -> T
     let start = context.output.bytes.len();
     let result = call(context);
     if context.output.bytes.len() > start {
-        context.output.fence(start, context.client.fence());
+        context.output.fence(start, context.client.request_fence());
     }
     result
 }

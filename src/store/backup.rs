@@ -55,7 +55,7 @@ impl Store {
                 length: segment.length.or(Some(self.log.position().offset)),
                 index: segment.length.map(|_| segment.name.index_file()),
             });
-        let checkpoints = self.maintenance.checkpoints.iter();
+        let checkpoints = self.upkeep.checkpoints.iter();
         let checkpoints = checkpoints.map(|at| BackupFile {
             name: checkpoint_file(*at),
             length: None,
@@ -72,7 +72,7 @@ impl Store {
             lengths.insert(name, length.map_or(usize::MAX, |length| length as usize));
             lengths.extend(index.map(|name| (name, usize::MAX)));
         }
-        self.maintenance.pinned = Some(PinnedFiles {
+        self.upkeep.pinned = Some(PinnedFiles {
             id,
             lengths,
             until: now.after(PATIENCE),
@@ -82,11 +82,7 @@ impl Store {
 
     /// Returns whether this backup is still the one under way.
     pub fn renew_backup(&mut self, id: u64, now: Moment) -> bool {
-        let pinned = self
-            .maintenance
-            .pinned
-            .as_mut()
-            .filter(|pinned| pinned.id == id);
+        let pinned = self.upkeep.pinned.as_mut().filter(|pinned| pinned.id == id);
         pinned
             .map(|pinned| pinned.until = now.after(PATIENCE))
             .is_some()
@@ -100,7 +96,7 @@ impl Store {
         bytes: Range<usize>,
     ) -> Result<Poll<Option<Vec<u8>>>> {
         let listed = self
-            .maintenance
+            .upkeep
             .pinned
             .as_ref()
             .and_then(|pinned| pinned.lengths.get_key_value(name));
@@ -120,8 +116,8 @@ impl Store {
     }
 
     pub fn end_backup(&mut self) {
-        self.maintenance.pinned = None;
-        self.maintenance.request_review();
+        self.upkeep.pinned = None;
+        self.upkeep.request_review();
     }
 
     /// Whether the directory was written by a backup, and has not served since.

@@ -47,7 +47,7 @@ impl Store {
         let change = Change::Settled(Cause::Filtered);
         if self.is_full() {
             self.state.move_cursor(cursor, change, extent);
-            self.maintenance.request_review();
+            self.upkeep.request_review();
         } else {
             self.move_cursor(cursor, change, extent);
         }

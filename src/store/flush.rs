@@ -62,7 +62,7 @@ impl Store {
     /// Whether the store wants a flush for its own sake: upkeep waits for one, or so much is
     /// unflushed that putting it off would make it a long one.
     pub fn wants_flush(&self) -> bool {
-        self.maintenance.awaited > self.durable
+        self.upkeep.awaited > self.durable
             || self.log.unflushed() >= OVERDUE_SLICES * self.space.geometry.slice()
     }
 

@@ -75,7 +75,7 @@ pub struct Store {
     segment_cache: segment_cache::SegmentCache,
     /// For the active segment, and for sealed ones until their index files are written.
     heap_indexes: BTreeMap<SegmentId, HeapIndex>,
-    maintenance: upkeep::Maintenance,
+    upkeep: upkeep::Upkeep,
     damage: Vec<Damage>,
     records_replayed: u64,
 }
@@ -115,7 +115,7 @@ impl Store {
 
     /// Whether the disk is full, or had less than a few segments' room at the last review.
     pub fn is_short_of_room(&self) -> bool {
-        self.is_full() || self.maintenance.is_short_of_room
+        self.is_full() || self.upkeep.is_short_of_room
     }
 
     /// Whether the disk has run out of room for new messages.

@@ -204,7 +204,7 @@ impl Store {
             .open(self.space.disk.as_mut(), name)?
             .file;
         let index = HeapIndex::rebuild(segment.bytes(), name.salt);
-        self.maintenance.request_review();
+        self.upkeep.request_review();
         Ok(self.heap_indexes.entry(name.id).or_insert(index))
     }
 

@@ -13,7 +13,7 @@ use super::log::Log;
 use super::replay::{FIRST_SEGMENT, Inventory, Replay, Replayed};
 use super::segment_cache::open_segment;
 use super::space::{Geometry, Need, Space};
-use super::upkeep::Maintenance;
+use super::upkeep::Upkeep;
 use super::{LaneId, SegmentId, Store};
 
 impl Store {
@@ -66,7 +66,7 @@ impl Store {
             flushing: None,
             segment_cache: Default::default(),
             heap_indexes: indexes,
-            maintenance: Maintenance::new(usable.rev().take(2).collect()),
+            upkeep: Upkeep::new(usable.rev().take(2).collect()),
             damage: Vec::new(),
             records_replayed: records,
         };
@@ -110,7 +110,7 @@ impl Store {
             }
         }
         for position in &inventory.checkpoints {
-            if !self.maintenance.checkpoints.contains(position) {
+            if !self.upkeep.checkpoints.contains(position) {
                 self.space.disk.remove(&checkpoint_file(*position))?;
             }
         }

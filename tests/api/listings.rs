@@ -49,12 +49,12 @@ fn search_and_sort_reach_across_pages() {
 #[test]
 fn consumers_are_listed_and_a_connection_can_be_closed() {
     let (broker, api) = start();
-    let mut plain = Client::connect(broker.address, &[("client-id", "plain")]);
-    plain.subscribe(
+    let mut non_durable = Client::connect(broker.address, &[("client-id", "non_durable")]);
+    non_durable.subscribe(
         "/topic/orders",
         &[("ack", "client-individual"), ("activemq.prefetchSize", "1")],
     );
-    plain.subscribe("/temp-queue/replies", &[]);
+    non_durable.subscribe("/temp-queue/replies", &[]);
     let mut durable = Client::durable(broker.address, "/topic/orders", "billing");
     api.send("orders", 0..3);
     settle(&mut durable, 3, "ACK");
@@ -62,7 +62,7 @@ fn consumers_are_listed_and_a_connection_can_be_closed() {
     assert_has(&subscribers, json!({ "total": 1 }));
     assert_has(
         &subscribers["items"][0],
-        json!({ "client_id": "plain", "pending": 3, "in_flight": 1, "dequeued": 0 }),
+        json!({ "client_id": "non_durable", "pending": 3, "in_flight": 1, "dequeued": 0 }),
     );
     assert_eq!(
         api.column("consumers?topic=orders", "/dequeued"),

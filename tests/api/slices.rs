@@ -14,7 +14,7 @@ use restante::protocol::{Loopback, Output};
 use serde_json::{Value, json};
 
 use crate::client::assert_has;
-use crate::scenario::{START, Story, durable_spec, text};
+use crate::scenario::{Rig, START, durable_spec, text};
 use crate::trace::fates;
 
 struct Served {
@@ -37,32 +37,32 @@ fn session() -> HttpSession {
     })
 }
 
-fn serve(story: &mut Story, request: &str, body: &str) -> Served {
-    serve_while(story, request, body, |story| story.turn().unwrap())
+fn serve(rig: &mut Rig, request: &str, body: &str) -> Served {
+    serve_while(rig, request, body, |rig| rig.turn().unwrap())
 }
 
 fn serve_while(
-    story: &mut Story,
+    rig: &mut Rig,
     request: &str,
     body: &str,
-    mut between_slices: impl FnMut(&mut Story),
+    mut between_slices: impl FnMut(&mut Rig),
 ) -> Served {
     let length = body.len();
     let request = format!(
         "{request} HTTP/1.1\r\nContent-Type: application/json\r\nContent-Length: {length}\r\n\r\n{body}"
     );
     let (mut admin, mut session, mut output) = (
-        AdminService::new(story.now.wall),
+        AdminService::new(rig.now.wall),
         session(),
         Output::default(),
     );
     for turns in 1..100_000 {
-        let now = story.now;
+        let now = rig.now;
         if session
             .receive(
                 request.as_bytes(),
                 &mut admin,
-                &mut story.broker,
+                &mut rig.broker,
                 &mut output,
                 now,
             )
@@ -79,45 +79,44 @@ fn serve_while(
             };
         }
         admin.note_turn(Duration::ZERO);
-        between_slices(story);
+        between_slices(rig);
     }
     panic!("{request} never ends");
 }
 
 #[test]
 fn a_change_is_fenced_for_the_flush_and_a_look_is_not() {
-    let mut story = Story::new("");
-    assert!(serve(&mut story, "POST /api/v1/topics", r#"{"name":"orders"}"#).is_fenced);
+    let mut rig = Rig::new("");
+    assert!(serve(&mut rig, "POST /api/v1/topics", r#"{"name":"orders"}"#).is_fenced);
 
-    assert!(!serve(&mut story, "GET /api/v1/topics", "").is_fenced);
+    assert!(!serve(&mut rig, "GET /api/v1/topics", "").is_fenced);
 }
 
 #[test]
 fn a_long_backlog_is_searched_and_purged_in_slices_that_write_little() {
-    let mut story = Story::new("");
-    story.consume("app", durable_spec("orders", 1));
+    let mut rig = Rig::new("");
+    rig.consume("app", durable_spec("orders", 1));
     serve(
-        &mut story,
+        &mut rig,
         "POST /api/v1/topic/messages?name=orders",
         r#"{"count":10000}"#,
     );
     let query = "client_id=app&name=durable";
     let search = serve(
-        &mut story,
+        &mut rig,
         &format!("GET /api/v1/durable/messages?{query}&selector=n=1"),
         "",
     );
     assert!(search.turns > 4 && search.json()["items"] == json!([]));
-    story.pass(0);
-    let before = story.broker.store().disk_bytes();
+    rig.pass(0);
+    let before = rig.broker.store().disk_bytes();
     let purge = serve_while(
-        &mut story,
+        &mut rig,
         &format!("POST /api/v1/durable/purge?{query}"),
         "",
-        |story| {
+        |rig| {
             assert!(
-                story
-                    .try_publish(Address::topic("orders"), &text("later"))
+                rig.try_publish(Address::topic("orders"), &text("later"))
                     .is_ok()
             );
         },
@@ -125,34 +124,34 @@ fn a_long_backlog_is_searched_and_purged_in_slices_that_write_little() {
     assert_has(&purge.json(), json!({ "purged": 9999 }));
     assert!(purge.turns < 10);
     assert!(
-        story.broker.store().disk_bytes() <= before + (16 << 10),
+        rig.broker.store().disk_bytes() <= before + (16 << 10),
         "at most one more segment"
     );
-    let report = serve(&mut story, &format!("GET /api/v1/durable?{query}"), "").json();
+    let report = serve(&mut rig, &format!("GET /api/v1/durable?{query}"), "").json();
     assert_has(&report, json!({ "pending": purge.turns, "in_flight": 1 }));
 }
 
 #[test]
 fn many_durables_are_listed_measured_and_deleted_in_slices() {
-    let mut story = Story::new("");
+    let mut rig = Rig::new("");
     for n in 0..1030 {
         serve(
-            &mut story,
+            &mut rig,
             "POST /api/v1/durables",
             &json!({ "client_id": "c", "name": format!("{n:01017}"), "topic": "orders" })
                 .to_string(),
         );
     }
-    story.publish("orders", &["one"]);
+    rig.publish("orders", &["one"]);
     for request in [
         "GET /api/v1/durables",
         "GET /api/v1/overview",
         "GET /api/v1/store",
     ] {
-        let served = serve(&mut story, request, "");
+        let served = serve(&mut rig, request, "");
         assert!(served.turns > 1 && served.body.len() < 200_000, "{request}");
     }
-    let metrics = serve(&mut story, "GET /metrics", "");
+    let metrics = serve(&mut rig, "GET /metrics", "");
     assert!(
         metrics.turns > 5 && metrics.body.contains("\nrestante_durables_omitted 8\n"),
         "{} {:?}",
@@ -163,21 +162,21 @@ fn many_durables_are_listed_measured_and_deleted_in_slices() {
             .find(|it| it.starts_with("restante_durables_omitted"))
     );
     assert_has(
-        &serve(&mut story, "POST /api/v1/topic/purge?name=orders", "").json(),
+        &serve(&mut rig, "POST /api/v1/topic/purge?name=orders", "").json(),
         json!({ "purged": 1030 }),
     );
-    assert!(serve(&mut story, "DELETE /api/v1/topic?name=orders", "").turns > 5);
+    assert!(serve(&mut rig, "DELETE /api/v1/topic?name=orders", "").turns > 5);
     assert_has(
-        &serve(&mut story, "GET /api/v1/overview", "").json(),
+        &serve(&mut rig, "GET /api/v1/overview", "").json(),
         json!({ "durables": 0, "topics": 0 }),
     );
 }
 
 /// Durables `0`, `1` and so on, of the client ID `c` and the topic `orders`.
-fn add_durables(story: &mut Story, names: Range<usize>) {
+fn add_durables(rig: &mut Rig, names: Range<usize>) {
     for name in names {
         let new = json!({ "client_id": "c", "name": name.to_string(), "topic": "orders" });
-        serve(story, "POST /api/v1/durables", &new.to_string());
+        serve(rig, "POST /api/v1/durables", &new.to_string());
     }
 }
 
@@ -185,24 +184,24 @@ const SEND: &str = "POST /api/v1/topic/messages?name=orders";
 
 #[test]
 fn a_purge_measures_a_backlog_once_for_all_that_are_owed_it() {
-    let mut story = Story::new("");
+    let mut rig = Rig::new("");
     for name in 0..600 {
-        add_durables(&mut story, name..name + 1);
+        add_durables(&mut rig, name..name + 1);
         let new = json!({ "count": 7, "body": "x".repeat(name % 50) });
-        serve(&mut story, SEND, &new.to_string());
+        serve(&mut rig, SEND, &new.to_string());
     }
     let purge = serve_while(
-        &mut story,
+        &mut rig,
         "POST /api/v1/topic/purge?name=orders",
         "",
-        |story| story.publish("orders", &["later"]),
+        |rig| rig.publish("orders", &["later"]),
     );
     assert_has(&purge.json(), json!({ "purged": 7 * 600 * 601 / 2 }));
     assert!((3..20).contains(&purge.turns), "{} turns", purge.turns);
-    let left = serve(&mut story, "GET /api/v1/topic/messages?name=orders", "").json();
+    let left = serve(&mut rig, "GET /api/v1/topic/messages?name=orders", "").json();
     let sizes = left["items"].as_array().unwrap().iter();
     let bytes: u64 = sizes.map(|item| item["size"].as_u64().unwrap()).sum();
-    let durables = serve(&mut story, "GET /api/v1/durables?limit=600", "").json();
+    let durables = serve(&mut rig, "GET /api/v1/durables?limit=600", "").json();
     for durable in durables["items"].as_array().unwrap() {
         assert_has(
             durable,
@@ -213,42 +212,40 @@ fn a_purge_measures_a_backlog_once_for_all_that_are_owed_it() {
 
 #[test]
 fn browsing_a_topic_asks_its_many_subscribers_in_slices_and_not_for_every_message() {
-    let mut story = Story::new("[topic.orders]\nretain_for = '1hour'");
-    serve(&mut story, SEND, "");
-    add_durables(&mut story, 0..5000);
-    serve(&mut story, SEND, r#"{"count":100}"#);
+    let mut rig = Rig::new("[topic.orders]\nretain_for = '1hour'");
+    serve(&mut rig, SEND, "");
+    add_durables(&mut rig, 0..5000);
+    serve(&mut rig, SEND, r#"{"count":100}"#);
     for name in 0..4999 {
         let purge = format!("POST /api/v1/durable/purge?client_id=c&name={name}");
-        serve(&mut story, &purge, "");
+        serve(&mut rig, &purge, "");
     }
     let browse = "GET /api/v1/topic/messages?name=orders";
-    let page = serve(&mut story, browse, "");
+    let page = serve(&mut rig, browse, "");
     let (first, second) = (&page.json()["items"][0], &page.json()["items"][1]);
     assert_eq!([&first["state"], &second["state"]], ["retained", "pending"]);
     assert!(page.turns < 10, "{} turns", page.turns);
-    let none = serve(&mut story, &format!("{browse}&selector=n=1"), "");
+    let none = serve(&mut rig, &format!("{browse}&selector=n=1"), "");
     assert_eq!(none.turns, 1);
     let reference = first["ref"].as_str().unwrap();
     let fetch = format!("GET /api/v1/topic/message?name=orders&ref={reference}");
-    let alone = serve(&mut story, &fetch, "");
+    let alone = serve(&mut rig, &fetch, "");
     assert!(alone.turns > 2 && alone.json() == *first);
 }
 
 #[test]
 fn a_wildcard_is_counted_topic_by_topic_and_keeps_the_counts_of_deleted_ones() {
-    let mut story = Story::new("");
-    story.register("app", durable_spec("t.>", 1));
-    story.publish("t.deleted", &["one"]);
-    story.drain("app", durable_spec("t.>", 1));
-    serve(&mut story, "DELETE /api/v1/topic?name=t.deleted", "");
+    let mut rig = Rig::new("");
+    rig.register("app", durable_spec("t.>", 1));
+    rig.publish("t.deleted", &["one"]);
+    rig.drain("app", durable_spec("t.>", 1));
+    serve(&mut rig, "DELETE /api/v1/topic?name=t.deleted", "");
     for topic in 0..1500 {
-        story.publish(&format!("t.{topic}"), &["two"]);
+        rig.publish(&format!("t.{topic}"), &["two"]);
     }
     // The last topic is counted first, so what it gets later does not show.
     let show = "GET /api/v1/durable?client_id=app&name=durable";
-    let report = serve_while(&mut story, show, "", |story| {
-        story.publish("t.1499", &["later"])
-    });
+    let report = serve_while(&mut rig, show, "", |rig| rig.publish("t.1499", &["later"]));
     assert!(report.turns > 2);
     assert_has(
         &report.json(),
@@ -279,43 +276,42 @@ fn a_request_stays_in_its_connections_buffer_until_it_has_logged_in() {
 
 #[test]
 fn a_trace_outlasts_compaction_and_claims_no_more_than_is_known() {
-    let mut story = Story::new("");
+    let mut rig = Rig::new("");
     for (client, topic) in [
         ("away", "orders"),
         ("done", "orders"),
         ("done with noise", "noise"),
     ] {
-        story.register(client, durable_spec(topic, 100));
+        rig.register(client, durable_spec(topic, 100));
     }
     for (sequence, topic) in [(1, "orders"), (2, "noise"), (3, "orders")] {
-        story.publish("noise", &["noise"; 1500]);
+        rig.publish("noise", &["noise"; 1500]);
         let id = MessageId {
             connection: "ID:a",
             sequence,
             ..MessageId::default()
         };
-        story
-            .try_publish(
-                Address::topic(topic),
-                &Message {
-                    id,
-                    ..text("traced")
-                },
-            )
-            .unwrap();
+        rig.try_publish(
+            Address::topic(topic),
+            &Message {
+                id,
+                ..text("traced")
+            },
+        )
+        .unwrap();
     }
-    story.drain("done", durable_spec("orders", 100));
-    story.publish("noise", &["noise"; 1500]);
-    story.drain("done with noise", durable_spec("noise", 100));
-    let segments = |story: &Story| story.broker.store().segment_count();
-    let before = segments(&story);
-    let during = serve_while(&mut story, "GET /api/v1/trace?id=ID:a:0:0:3", "", |story| {
-        story.pass(30_000)
+    rig.drain("done", durable_spec("orders", 100));
+    rig.publish("noise", &["noise"; 1500]);
+    rig.drain("done with noise", durable_spec("noise", 100));
+    let segments = |rig: &Rig| rig.broker.store().segment_count();
+    let before = segments(&rig);
+    let during = serve_while(&mut rig, "GET /api/v1/trace?id=ID:a:0:0:3", "", |rig| {
+        rig.pass(30_000)
     });
     assert!(
-        during.turns > 1 && segments(&story) < before / 2,
+        during.turns > 1 && segments(&rig) < before / 2,
         "{before} segments, then {}",
-        segments(&story)
+        segments(&rig)
     );
     let states = |trace: Value| {
         trace["copies"][0]["subscriptions"]
@@ -326,11 +322,11 @@ fn a_trace_outlasts_compaction_and_claims_no_more_than_is_known() {
             .collect::<Value>()
     };
     assert_eq!(states(during.json()), json!(["pending", "settled"]));
-    let after = serve(&mut story, "GET /api/v1/trace?id=ID:a:0:0:1", "").json();
+    let after = serve(&mut rig, "GET /api/v1/trace?id=ID:a:0:0:1", "").json();
     assert_eq!(after["copies"][0]["subscriptions"][1]["cause"], Value::Null);
     assert_eq!(states(after), json!(["pending", "settled"]));
     assert_eq!(
-        fates(&serve(&mut story, "GET /api/v1/trace?id=ID:a:0:0:2", "").json()),
+        fates(&serve(&mut rig, "GET /api/v1/trace?id=ID:a:0:0:2", "").json()),
         json!([])
     );
 }

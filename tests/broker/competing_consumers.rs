@@ -3,17 +3,17 @@
 use restante::broker::{ConsumerSpec, Seen};
 use restante::message::{Address, Message};
 
-use crate::scenario::{Story, durable_spec, queue_spec, text, texts};
+use crate::scenario::{Rig, durable_spec, queue_spec, text, texts};
 
 fn worker(prefetch: u32) -> ConsumerSpec {
     queue_spec("q", prefetch)
 }
 
-fn send<'a>(story: &mut Story, messages: impl IntoIterator<Item = Message<'a>>) {
+fn send<'a>(rig: &mut Rig, messages: impl IntoIterator<Item = Message<'a>>) {
     for message in messages {
-        story.try_publish(Address::queue("q"), &message).unwrap();
+        rig.try_publish(Address::queue("q"), &message).unwrap();
     }
-    story.pass(0);
+    rig.pass(0);
 }
 
 fn member<'a>(group: &'a str, group_sequence: i32, body: &'a str) -> Message<'a> {
@@ -32,38 +32,38 @@ fn group_names(count: u64) -> Vec<String> {
 
 #[test]
 fn equals_take_turns() {
-    let mut story = Story::new("");
-    let workers = ["a", "b"].map(|name| story.consume(name, worker(10)).1);
-    send(&mut story, ["1", "2", "3"].map(text));
-    send(&mut story, ["4"].map(text));
-    assert_eq!(texts(&story.take(workers[0])), ["1", "3"]);
-    assert_eq!(texts(&story.take(workers[1])), ["2", "4"]);
+    let mut rig = Rig::new("");
+    let workers = ["a", "b"].map(|name| rig.consume(name, worker(10)).1);
+    send(&mut rig, ["1", "2", "3"].map(text));
+    send(&mut rig, ["4"].map(text));
+    assert_eq!(texts(&rig.take(workers[0])), ["1", "3"]);
+    assert_eq!(texts(&rig.take(workers[1])), ["2", "4"]);
 }
 
 #[test]
 fn a_lower_priority_gets_only_what_the_higher_has_no_room_for() {
-    let mut story = Story::new("");
-    let (_, low) = story.consume("low", worker(10));
-    let (_, high) = story.consume(
+    let mut rig = Rig::new("");
+    let (_, low) = rig.consume("low", worker(10));
+    let (_, high) = rig.consume(
         "high",
         ConsumerSpec {
             priority: 5,
             ..worker(2)
         },
     );
-    send(&mut story, ["1", "2", "3", "4"].map(text));
-    assert_eq!(texts(&story.take(high)), ["1", "2"]);
-    assert_eq!(texts(&story.take(low)), ["3", "4"]);
+    send(&mut rig, ["1", "2", "3", "4"].map(text));
+    assert_eq!(texts(&rig.take(high)), ["1", "2"]);
+    assert_eq!(texts(&rig.take(low)), ["3", "4"]);
 }
 
 #[test]
 fn a_group_keeps_its_order_when_it_is_closed_or_its_consumer_leaves() {
     let member = |body, sequence| member("g", sequence, body);
-    let mut story = Story::new("");
-    let (_, first) = story.consume("first", worker(1));
-    let (leaving, second) = story.consume("second", worker(10));
+    let mut rig = Rig::new("");
+    let (_, first) = rig.consume("first", worker(1));
+    let (leaving, second) = rig.consume("second", worker(10));
     send(
-        &mut story,
+        &mut rig,
         [
             member("1", 0),
             member("2", -1),
@@ -71,39 +71,39 @@ fn a_group_keeps_its_order_when_it_is_closed_or_its_consumer_leaves() {
             member("4", 0),
         ],
     );
-    let received = story.take(first);
-    assert_eq!((texts(&received), story.take(second).len()), (vec!["1"], 0));
+    let received = rig.take(first);
+    assert_eq!((texts(&received), rig.take(second).len()), (vec!["1"], 0));
 
-    story.ack(&received[0], None);
-    story.pass(0);
-    let received = story.take(first);
+    rig.ack(&received[0], None);
+    rig.pass(0);
+    let received = rig.take(first);
     assert_eq!(
-        (texts(&received), texts(&story.take(second))),
+        (texts(&received), texts(&rig.take(second))),
         (vec!["2"], vec!["3", "4"])
     );
 
-    story.ack(&received[0], None);
-    story.leave(leaving, Seen::Nothing);
-    story.pass(0);
-    assert_eq!(texts(&story.take(first)), ["3"]);
+    rig.ack(&received[0], None);
+    rig.leave(leaving, Seen::Nothing);
+    rig.pass(0);
+    assert_eq!(texts(&rig.take(first)), ["3"]);
 }
 
 #[test]
 fn closing_groups_leaves_the_others_with_their_consumer() {
     let names = group_names(6000);
     let (closed, open) = names.split_at(3000);
-    let mut story = Story::new("");
-    let (_, first) = story.consume("first", worker(20_000));
-    send(&mut story, names.iter().map(|name| member(name, 1, "")));
-    send(&mut story, closed.iter().map(|name| member(name, -1, "")));
+    let mut rig = Rig::new("");
+    let (_, first) = rig.consume("first", worker(20_000));
+    send(&mut rig, names.iter().map(|name| member(name, 1, "")));
+    send(&mut rig, closed.iter().map(|name| member(name, -1, "")));
     let eager = ConsumerSpec {
         priority: 1,
         ..worker(20_000)
     };
-    let (_, second) = story.consume("second", eager);
-    send(&mut story, open.iter().map(|name| member(name, 2, "")));
+    let (_, second) = rig.consume("second", eager);
+    send(&mut rig, open.iter().map(|name| member(name, 2, "")));
     assert_eq!(
-        [first, second].map(|worker| story.take(worker).len()),
+        [first, second].map(|worker| rig.take(worker).len()),
         [12_000, 0]
     );
 }
@@ -111,14 +111,14 @@ fn closing_groups_leaves_the_others_with_their_consumer() {
 #[test]
 fn no_number_of_groups_strands_a_message_at_a_consumer_that_does_not_select_it() {
     let (names, kinds) = (group_names(70_000), ["a", "b"]);
-    let mut story = Story::new("");
+    let mut rig = Rig::new("");
     let workers = kinds.map(|kind| {
         let spec = ConsumerSpec {
             selector: Some(format!("JMSType = '{kind}'")),
             auto_ack: true,
             ..worker(1)
         };
-        story.consume(kind, spec).1
+        rig.consume(kind, spec).1
     });
     let messages = names
         .iter()
@@ -127,79 +127,79 @@ fn no_number_of_groups_strands_a_message_at_a_consumer_that_does_not_select_it()
             type_name: Some(kind),
             ..member(name, 1, "")
         });
-    send(&mut story, messages);
-    assert_eq!(workers.map(|worker| story.take(worker).len()), [35_000; 2]);
+    send(&mut rig, messages);
+    assert_eq!(workers.map(|worker| rig.take(worker).len()), [35_000; 2]);
 
-    let (_, newcomer) = story.consume("newcomer", worker(10));
+    let (_, newcomer) = rig.consume("newcomer", worker(10));
     let again = [&names[0], &names[69_998]].map(|name| Message {
         type_name: Some("a"),
         ..member(name, 2, "")
     });
-    send(&mut story, again);
+    send(&mut rig, again);
     assert_eq!(
-        [workers[0], newcomer].map(|worker| story.take(worker).len()),
+        [workers[0], newcomer].map(|worker| rig.take(worker).len()),
         [2, 0]
     );
 }
 
 #[test]
 fn when_thousands_of_exclusive_consumers_leave_together_the_next_takes_over() {
-    let mut story = Story::new("");
-    let crowd = story.connect("crowd");
+    let mut rig = Rig::new("");
+    let crowd = rig.connect("crowd");
     for _ in 0..5000 {
         let spec = ConsumerSpec {
             exclusive: true,
             ..worker(1)
         };
-        story.client(crowd).consume(spec).unwrap();
+        rig.client(crowd).consume(spec).unwrap();
     }
-    let (_, heir) = story.consume("heir", worker(10));
-    send(&mut story, ["1", "2"].map(text));
-    assert!(story.take(heir).is_empty());
-    story.leave(crowd, Seen::All);
-    story.pass(0);
-    assert_eq!(texts(&story.take(heir)), ["1", "2"]);
+    let (_, heir) = rig.consume("heir", worker(10));
+    send(&mut rig, ["1", "2"].map(text));
+    assert!(rig.take(heir).is_empty());
+    rig.leave(crowd, Seen::All);
+    rig.pass(0);
+    assert_eq!(texts(&rig.take(heir)), ["1", "2"]);
 }
 
 #[test]
 fn a_lower_priority_keeps_the_order_across_the_topics_of_a_shared_wildcard() {
-    let mut story =
-        Story::new("[client.app]\nclient_id_policy = \"unrestricted\"\nsharing = \"sharable\"");
+    let mut rig =
+        Rig::new("[client.app]\nclient_id_policy = \"unrestricted\"\nsharing = \"sharable\"");
     let spec = |priority| ConsumerSpec {
         priority,
         ..durable_spec("t.*", 1)
     };
-    let publish = |story: &mut Story, topic, message| {
-        story.try_publish(Address::topic(topic), &message).unwrap();
-        story.pass(0);
+    let publish = |rig: &mut Rig, topic, message| {
+        rig.try_publish(Address::topic(topic), &message).unwrap();
+        rig.pass(0);
     };
-    let (_, low) = story.consume("app", spec(0));
-    publish(&mut story, "t.1", member("g", 1, "1"));
-    let [(_, high), (leaving, _)] = [1, 2].map(|priority| story.consume("app", spec(priority)));
-    publish(&mut story, "t.1", text("returned"));
-    publish(&mut story, "t.1", member("g", 2, "2"));
-    publish(&mut story, "t.2", member("g", 3, "3"));
+    let (_, low) = rig.consume("app", spec(0));
+    publish(&mut rig, "t.1", member("g", 1, "1"));
+    let [(_, high), (leaving, _)] = [1, 2].map(|priority| rig.consume("app", spec(priority)));
+    publish(&mut rig, "t.1", text("returned"));
+    publish(&mut rig, "t.1", member("g", 2, "2"));
+    publish(&mut rig, "t.2", member("g", 3, "3"));
 
-    let first = story.take(low).remove(0);
-    story.ack(&first, None);
-    story.leave(leaving, Seen::All);
-    story.pass(0);
-    assert_eq!(texts(&story.take(low)), ["2"]);
-    assert_eq!(texts(&story.take(high)), ["returned"]);
+    let first = rig.take(low).remove(0);
+    rig.ack(&first, None);
+    rig.leave(leaving, Seen::All);
+    rig.pass(0);
+    assert_eq!(texts(&rig.take(low)), ["2"]);
+    assert_eq!(texts(&rig.take(high)), ["returned"]);
 }
 
 #[test]
 fn closing_a_group_frees_the_messages_that_its_consumer_did_not_select() {
-    let mut story = Story::new("");
+    let mut rig = Rig::new("");
     let picky = ConsumerSpec {
         selector: Some("JMSXGroupSeq <> 2".into()),
         ..worker(10)
     };
-    let (_, owner) = story.consume("picky", picky);
-    send(&mut story, [member("g", 1, "1")]);
-    let (_, other) = story.consume("other", worker(10));
-    send(&mut story, [member("g", 2, "2")]);
-    send(&mut story, [member("g", -1, "3")]);
-    assert_eq!(texts(&story.take(owner)), ["1", "3"]);
-    assert_eq!(texts(&story.take(other)), ["2"]);
+    let (_, owner) = rig.consume("picky", picky);
+    send(&mut rig, [member("g", 1, "1")]);
+    let (_, other) = rig.consume("other", worker(10));
+    send(&mut rig, [member("g", 2, "2")]);
+    send(&mut rig, [member("g", -1, "3")]);
+    assert_eq!(texts(&rig.take(owner)), ["1", "3"]);
+    assert_eq!(texts(&rig.take(other)), ["2"]);
 }

@@ -9,7 +9,7 @@ use restante::message::{Address, Message, MessageId};
 use restante::store::Geometry;
 use restante::store::disk::MemoryDisk;
 
-use crate::scenario::{START, Scenario, Story, durable_spec, queue_spec, text, texts};
+use crate::scenario::{Rig, START, Scenario, durable_spec, queue_spec, text, texts};
 
 fn numbered(sequence: i64, body: &str) -> Message<'_> {
     Message {
@@ -28,10 +28,10 @@ fn queue() -> ConsumerSpec {
 
 #[test]
 fn a_name_cannot_hide_a_second_scheme() {
-    let mut story = Story::new("");
-    let connection = story.connect("sly");
+    let mut rig = Rig::new("");
+    let connection = rig.connect("sly");
     for name in ["topic://queue://>", "topic://topic://>", "a,topic:// b"] {
-        let refusal = story
+        let refusal = rig
             .client(connection)
             .consume(durable_spec(name, 1))
             .unwrap_err();
@@ -73,38 +73,34 @@ fn a_user_cannot_pass_anothers_message_off_as_resent() {
 
 #[test]
 fn a_large_commit_that_is_replayed_while_it_moves_is_stored_once() {
-    let mut story = Story::new("");
+    let mut rig = Rig::new("");
     let (body, id) = ("x".repeat(4000), TransactionId::Local(1));
     for _ in 0..2 {
-        let connection = story.log_in(Login {
+        let connection = rig.log_in(Login {
             resends: true,
             ..Login::default()
         });
-        story.client(connection).begin(&id).unwrap();
+        rig.client(connection).begin(&id).unwrap();
         for sequence in 1..=300 {
-            story
-                .client(connection)
+            rig.client(connection)
                 .publish(Address::queue("q"), &numbered(sequence, &body), Some(&id))
                 .unwrap();
         }
-        assert_eq!(
-            story.client(connection).commit(&id),
-            Ok(Completion::Pending)
-        );
-        story.leave(connection, Seen::All);
+        assert_eq!(rig.client(connection).commit(&id), Ok(Completion::Pending));
+        rig.leave(connection, Seen::All);
     }
-    story.pass(0);
-    assert_eq!(story.drain("reader", queue()).len(), 300);
+    rig.pass(0);
+    assert_eq!(rig.drain("reader", queue()).len(), 300);
 }
 
 #[test]
 fn a_message_whose_copies_cannot_be_stored_together_is_refused() {
-    let mut story = Story::new("");
+    let mut rig = Rig::new("");
     let composite = (0..200)
         .map(|part| part.to_string())
         .collect::<Vec<_>>()
         .join(",");
-    let refusal = story
+    let refusal = rig
         .try_publish(Address::topic(&composite), &text(&"x".repeat(6 << 20)))
         .unwrap_err();
     assert!(refusal.reason.contains("with all its copies"), "{refusal}");
@@ -112,31 +108,30 @@ fn a_message_whose_copies_cannot_be_stored_together_is_refused() {
 
 #[test]
 fn an_exclusive_consumer_takes_over_the_groups_of_others() {
-    let mut story = Story::new("");
-    let (_, first) = story.consume("first", queue());
-    let send = |story: &mut Story, body| {
-        story
-            .try_publish(
-                Address::queue("q"),
-                &Message {
-                    group_id: Some("g"),
-                    ..text(body)
-                },
-            )
-            .unwrap();
-        story.pass(0);
+    let mut rig = Rig::new("");
+    let (_, first) = rig.consume("first", queue());
+    let send = |rig: &mut Rig, body| {
+        rig.try_publish(
+            Address::queue("q"),
+            &Message {
+                group_id: Some("g"),
+                ..text(body)
+            },
+        )
+        .unwrap();
+        rig.pass(0);
     };
-    send(&mut story, "1");
-    let (_, exclusive) = story.consume(
+    send(&mut rig, "1");
+    let (_, exclusive) = rig.consume(
         "exclusive",
         ConsumerSpec {
             exclusive: true,
             ..queue()
         },
     );
-    send(&mut story, "2");
+    send(&mut rig, "2");
     assert_eq!(
-        [texts(&story.take(first)), texts(&story.take(exclusive))],
+        [texts(&rig.take(first)), texts(&rig.take(exclusive))],
         [["1"], ["2"]]
     );
 }

@@ -4,79 +4,75 @@ use restante::broker::{AckKind, ConsumerSpec, MISSED_PROPERTY, RefusalKind, Seen
 use restante::message::{Address, Message, Value};
 use restante::store::Cause;
 
-use crate::scenario::{Story, durable_spec, text, texts};
+use crate::scenario::{Rig, durable_spec, text, texts};
 
 const DISCARDING: &str = "[topic.t]\nmax_messages = 2\noverflow = \"discard_oldest\"";
 
-fn refusal_of(story: &mut Story, topic: &str, body: &str) -> Option<RefusalKind> {
-    story
-        .try_publish(Address::topic(topic), &text(body))
+fn refusal_of(rig: &mut Rig, topic: &str, body: &str) -> Option<RefusalKind> {
+    rig.try_publish(Address::topic(topic), &text(body))
         .err()
         .map(|refusal| refusal.kind)
 }
 
 #[test]
 fn a_full_subscriber_refuses_publishers_until_it_has_taken_something() {
-    let mut story = Story::new("[topic.t]\nmax_messages = 2");
-    story.register("away", durable_spec("t", 10));
-    story.publish("t", &["1", "2"]);
-    assert_eq!(refusal_of(&mut story, "t", "3"), Some(RefusalKind::NoRoom));
-    assert_eq!(
-        texts(&story.drain("away", durable_spec("t", 10))),
-        ["1", "2"]
-    );
-    assert_eq!(refusal_of(&mut story, "t", "3"), None);
+    let mut rig = Rig::new("[topic.t]\nmax_messages = 2");
+    rig.register("away", durable_spec("t", 10));
+    rig.publish("t", &["1", "2"]);
+    assert_eq!(refusal_of(&mut rig, "t", "3"), Some(RefusalKind::NoRoom));
+    assert_eq!(texts(&rig.drain("away", durable_spec("t", 10))), ["1", "2"]);
+    assert_eq!(refusal_of(&mut rig, "t", "3"), None);
 }
 
 #[test]
 fn a_limit_on_bytes_is_never_passed() {
-    let mut story = Story::new("[topic.t]\nmax_bytes = \"10KB\"");
-    story.register("away", durable_spec("t", 10));
+    let mut rig = Rig::new("[topic.t]\nmax_bytes = \"10KB\"");
+    rig.register("away", durable_spec("t", 10));
     let body = "x".repeat(1000);
     let taken = (0..20)
-        .take_while(|_| refusal_of(&mut story, "t", &body).is_none())
+        .take_while(|_| refusal_of(&mut rig, "t", &body).is_none())
         .count();
     assert_eq!(taken, 9);
 }
 
 #[test]
 fn messages_that_a_selector_keeps_out_do_not_fill_its_subscription() {
-    let mut story = Story::new("[topic.t]\nmax_messages = 2");
-    story.register(
+    let mut rig = Rig::new("[topic.t]\nmax_messages = 2");
+    rig.register(
         "picky",
         ConsumerSpec {
             selector: Some("JMSPriority = 9".into()),
             ..durable_spec("t", 10)
         },
     );
-    assert!((0..10).all(|_| refusal_of(&mut story, "t", "").is_none()));
+    assert!((0..10).all(|_| refusal_of(&mut rig, "t", "").is_none()));
 }
 
 #[test]
 fn a_transaction_cannot_carry_more_than_the_limit_lets_in() {
     let large = "x".repeat(400_000);
     for (table, body) in [("topic.t", ""), ("store", ""), ("store", &large)] {
-        let mut story = Story::new(&format!("[{table}]\nmax_messages = 3"));
-        story.register("away", durable_spec("t", 10));
+        let mut rig = Rig::new(&format!("[{table}]\nmax_messages = 3"));
+        rig.register("away", durable_spec("t", 10));
         let (to, id) = (Address::topic("t"), TransactionId::Local(1));
-        story.begin(&id);
-        let taken = [0; 4].map(|_| story.publish_in(&id, to, &text(body)).is_ok());
+        rig.begin(&id);
+        let taken = [0; 4].map(|_| rig.publish_in(&id, to, &text(body)).is_ok());
         assert_eq!(taken, [true, true, true, false], "{table}");
     }
 }
 
 #[test]
 fn discarding_hits_only_the_subscriber_that_is_behind() {
-    let mut story = Story::new(DISCARDING);
-    story.register("away", durable_spec("t", 10));
-    let (_, present) = story.consume("present", durable_spec("t", 10));
-    story.publish("t", &["1", "2", "3", "4", "5"]);
-    assert_eq!(texts(&story.take(present)), ["1", "2", "3", "4", "5"]);
+    let mut rig = Rig::new(DISCARDING);
+    rig.register("away", durable_spec("t", 10));
+    let (_, present) = rig.consume("present", durable_spec("t", 10));
+    rig.publish("t", &["1", "2", "3", "4", "5"]);
+    assert_eq!(texts(&rig.take(present)), ["1", "2", "3", "4", "5"]);
 
-    let mut story = story.restart();
-    let away = story.durable("away").unwrap();
-    assert_eq!(story.broker.store().outcomes(away)[Cause::Dropped], 3);
-    let received = story.drain("away", durable_spec("t", 10));
+    let mut rig = rig.restart();
+    let away = rig.durable("away").unwrap();
+    assert_eq!(rig.broker.store().outcomes(away)[Cause::Dropped], 3);
+    let received = rig.drain("away", durable_spec("t", 10));
     assert_eq!(texts(&received), ["4", "5"]);
     let told: Vec<_> = received
         .iter()
@@ -87,20 +83,20 @@ fn discarding_hits_only_the_subscriber_that_is_behind() {
 
 #[test]
 fn a_subscriber_is_told_of_a_gap_until_it_acknowledges_the_telling() {
-    let mut story = Story::new(DISCARDING);
-    story.register("away", durable_spec("t", 10));
-    story.publish("t", &["1", "2", "3"]);
+    let mut rig = Rig::new(DISCARDING);
+    rig.register("away", durable_spec("t", 10));
+    rig.publish("t", &["1", "2", "3"]);
     for is_acknowledged in [false, true] {
-        let (connection, consumer) = story.consume("away", durable_spec("t", 1));
-        story.pass(0);
-        let first = story.take(consumer).remove(0);
+        let (connection, consumer) = rig.consume("away", durable_spec("t", 1));
+        rig.pass(0);
+        let first = rig.take(consumer).remove(0);
         assert_eq!(first.property(MISSED_PROPERTY), Some(Value::Long(1)));
         if is_acknowledged {
-            story.ack(&first, None);
+            rig.ack(&first, None);
         }
-        story.leave(connection, Seen::All);
+        rig.leave(connection, Seen::All);
     }
-    let rest = story.restart().drain("away", durable_spec("t", 10));
+    let rest = rig.restart().drain("away", durable_spec("t", 10));
     assert_eq!(
         (texts(&rest), rest[0].property(MISSED_PROPERTY)),
         (vec!["3"], None)
@@ -109,20 +105,20 @@ fn a_subscriber_is_told_of_a_gap_until_it_acknowledges_the_telling() {
 
 #[test]
 fn a_full_store_refuses_publishers_until_anything_is_consumed() {
-    let mut story = Story::new("[store]\nmax_messages = 3");
-    story.register("away", durable_spec("t,u", 10));
-    story.publish("t", &["1", "2"]);
-    story.publish("u", &["3"]);
-    assert_eq!(refusal_of(&mut story, "u", "4"), Some(RefusalKind::NoRoom));
-    assert_eq!(refusal_of(&mut story, "unread", "4"), None);
-    story.drain("away", durable_spec("t,u", 10));
-    assert_eq!(refusal_of(&mut story, "u", "4"), None);
+    let mut rig = Rig::new("[store]\nmax_messages = 3");
+    rig.register("away", durable_spec("t,u", 10));
+    rig.publish("t", &["1", "2"]);
+    rig.publish("u", &["3"]);
+    assert_eq!(refusal_of(&mut rig, "u", "4"), Some(RefusalKind::NoRoom));
+    assert_eq!(refusal_of(&mut rig, "unread", "4"), None);
+    rig.drain("away", durable_spec("t,u", 10));
+    assert_eq!(refusal_of(&mut rig, "u", "4"), None);
 }
 
 #[test]
 fn a_full_store_can_discard_its_oldest_whatever_their_topic() {
-    let mut story = Story::new("[store]\nmax_messages = 3\noverflow = \"discard_oldest\"");
-    story.register("away", durable_spec(">", 10));
+    let mut rig = Rig::new("[store]\nmax_messages = 3\noverflow = \"discard_oldest\"");
+    rig.register("away", durable_spec(">", 10));
     for (topic, body) in [
         ("u", "1"),
         ("t", "2"),
@@ -131,53 +127,52 @@ fn a_full_store_can_discard_its_oldest_whatever_their_topic() {
         ("t", "5"),
         ("u", "6"),
     ] {
-        story.publish(topic, &[body]);
+        rig.publish(topic, &[body]);
     }
-    let received = story.drain("away", durable_spec(">", 10));
+    let received = rig.drain("away", durable_spec(">", 10));
     assert_eq!(texts(&received), ["4", "5", "6"]);
     assert_eq!(received[0].property(MISSED_PROPERTY), Some(Value::Long(3)));
 }
 
 #[test]
 fn a_message_that_the_store_discards_in_flight_counts_as_dropped_if_it_then_fails() {
-    let mut story = Story::new("[store]\nmax_messages = 1\noverflow = \"discard_oldest\"");
-    let (_, consumer) = story.consume("slow", durable_spec("t", 1));
-    story.publish("t", &["1"]);
-    story.publish("t", &["2"]);
-    let first = story.take(consumer).remove(0);
-    story.answer(&first, AckKind::Poison { cause: "" });
-    story.pass(0);
-    let slow = story.durable("slow").unwrap();
-    let outcomes = story.broker.store().outcomes(slow);
+    let mut rig = Rig::new("[store]\nmax_messages = 1\noverflow = \"discard_oldest\"");
+    let (_, consumer) = rig.consume("slow", durable_spec("t", 1));
+    rig.publish("t", &["1"]);
+    rig.publish("t", &["2"]);
+    let first = rig.take(consumer).remove(0);
+    rig.answer(&first, AckKind::Poison { cause: "" });
+    rig.pass(0);
+    let slow = rig.durable("slow").unwrap();
+    let outcomes = rig.broker.store().outcomes(slow);
     assert_eq!([outcomes[Cause::Dropped], outcomes[Cause::Expired]], [1, 0]);
-    let second = story.take(consumer).remove(0);
+    let second = rig.take(consumer).remove(0);
     assert_eq!(second.property(MISSED_PROPERTY), Some(Value::Long(1)));
 }
 
 #[test]
 fn a_full_store_discards_exactly_its_excess_also_when_that_takes_many_turns() {
-    let mut story = Story::new("[store]\nmax_messages = 100\noverflow = \"discard_oldest\"");
-    story.register("away", durable_spec(">", 10));
+    let mut rig = Rig::new("[store]\nmax_messages = 100\noverflow = \"discard_oldest\"");
+    rig.register("away", durable_spec(">", 10));
     let bodies: Vec<_> = (0..20_000).map(|n| n.to_string()).collect();
     for (n, body) in bodies.iter().enumerate() {
         let topic = (n % 7).to_string();
-        story
-            .try_publish(Address::topic(&topic), &text(body))
+        rig.try_publish(Address::topic(&topic), &text(body))
             .unwrap();
     }
-    story.pass(0);
+    rig.pass(0);
     assert_eq!(
-        texts(&story.drain("away", durable_spec(">", 10))),
+        texts(&rig.drain("away", durable_spec(">", 10))),
         bodies[19_900..]
     );
 }
 
 #[test]
 fn messages_that_many_selectors_keep_out_fill_none_of_their_subscriptions() {
-    let mut story = Story::new("[topic.t]\nmax_messages = 1000");
+    let mut rig = Rig::new("[topic.t]\nmax_messages = 1000");
     let names: Vec<_> = (0..100).map(|number| number.to_string()).collect();
     for name in &names {
-        story.register(
+        rig.register(
             name,
             ConsumerSpec {
                 selector: Some(format!("JMSType = '{name}'")),
@@ -186,14 +181,13 @@ fn messages_that_many_selectors_keep_out_fill_none_of_their_subscriptions() {
         );
     }
     for type_name in std::iter::repeat_n("none", 30_000).chain(names.iter().map(String::as_str)) {
-        story
-            .try_publish(
-                Address::topic("t"),
-                &Message {
-                    type_name: Some(type_name),
-                    ..text("")
-                },
-            )
-            .unwrap();
+        rig.try_publish(
+            Address::topic("t"),
+            &Message {
+                type_name: Some(type_name),
+                ..text("")
+            },
+        )
+        .unwrap();
     }
 }

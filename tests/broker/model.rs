@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use restante::message::{Address, Timestamp};
 
 #[derive(Clone, Debug)]
-pub struct Letter {
+pub struct ModelMessage {
     pub name: u64,
     pub to: Address,
     /// What the selector looks at.
@@ -15,7 +15,7 @@ pub struct Letter {
 
 #[derive(Clone, Debug)]
 pub struct Owed {
-    pub letter: Letter,
+    pub sent: ModelMessage,
     pub deliveries: u32,
     pub place: Place,
 }
@@ -50,12 +50,12 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn publish(&mut self, letter: &Letter) {
+    pub fn publish(&mut self, sent: &ModelMessage) {
         for backlog in self.backlogs.values_mut() {
-            let is_covered = backlog.address.borrowed().covers(letter.to.borrowed());
-            if is_covered && (letter.is_chosen || !backlog.is_selective) {
+            let is_covered = backlog.address.borrowed().covers(sent.to.borrowed());
+            if is_covered && (sent.is_chosen || !backlog.is_selective) {
                 backlog.owed.push(Owed {
-                    letter: letter.clone(),
+                    sent: sent.clone(),
                     deliveries: 0,
                     place: Place::Waiting,
                 });
@@ -68,7 +68,7 @@ impl Model {
         for backlog in self.backlogs.values_mut() {
             backlog
                 .owed
-                .retain(|owed| owed.place != Place::Waiting || owed.letter.expires > now);
+                .retain(|owed| owed.place != Place::Waiting || owed.sent.expires > now);
         }
     }
 

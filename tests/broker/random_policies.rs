@@ -11,7 +11,7 @@ use restante::store::{Cause, SubscriptionId, Tally};
 use restante::time::Moment;
 
 use crate::random::Random;
-use crate::scenario::{Received, Story, durable_spec, properties, queue_spec, text};
+use crate::scenario::{Received, Rig, durable_spec, properties, queue_spec, text};
 
 const TRANSACTION: TransactionId = TransactionId::Local(1);
 const PRIORITIES: &str = "priorities = true";
@@ -65,7 +65,7 @@ struct Client {
 }
 
 struct Run {
-    story: Story,
+    rig: Rig,
     random: Random,
     config: String,
     has_groups: bool,
@@ -113,7 +113,7 @@ fn random_config(random: &mut Random) -> String {
 impl Run {
     fn new(mut random: Random) -> Self {
         let config = random_config(&mut random);
-        let mut story = Story::new(&config);
+        let mut rig = Rig::new(&config);
         let picky = ConsumerSpec {
             selector: Some("JMSType = 'a'".into()),
             ..durable_spec("t.1", 0)
@@ -124,8 +124,8 @@ impl Run {
             ("shared-picky", picky),
         ];
         let backlogs = specs.map(|(client_id, spec)| {
-            story.register(client_id, spec.clone());
-            let subscriptions = story.broker.store().subscriptions_from(SubscriptionId(0));
+            rig.register(client_id, spec.clone());
+            let subscriptions = rig.broker.store().subscriptions_from(SubscriptionId(0));
             let newest = subscriptions.map(|(id, _)| id).max().unwrap();
             Backlog {
                 client_id,
@@ -137,7 +137,7 @@ impl Run {
             }
         });
         Self {
-            story,
+            rig,
             has_groups: random.one_in(2),
             random,
             config,
@@ -151,7 +151,7 @@ impl Run {
         let client = (!self.clients.is_empty()).then(|| self.random.index(self.clients.len()));
         match (self.random.below(100), client) {
             (0, _) => {
-                self.story = self.story.restart();
+                self.rig = self.rig.restart();
                 while let Some(client) = self.clients.pop() {
                     self.forget(&client, Seen::All);
                 }
@@ -171,7 +171,7 @@ impl Run {
             }
             (26..58, Some(client)) => self.acknowledge(client),
             (58..75, _) => {
-                self.story.turn().unwrap();
+                self.rig.turn().unwrap();
                 self.check_deliveries();
             }
             _ => self.publish(client.filter(|client| client % 3 == 0)),
@@ -204,7 +204,7 @@ impl Run {
             "AMQ_SCHEDULED_DELAY",
             Value::Int(500 * i32::from(sent.is_delayed)),
         )]);
-        let now = self.story.now;
+        let now = self.rig.now;
         let message = Message {
             type_name: Some(sent.class.kind),
             group_id: sent.class.group,
@@ -216,14 +216,14 @@ impl Run {
         };
         match through.map(|client| &mut self.clients[client]) {
             Some(client) => {
-                let outcome = self.story.client(client.connection).publish(
+                let outcome = self.rig.client(client.connection).publish(
                     sent.to,
                     &message,
                     Some(&TRANSACTION),
                 );
                 client.sent.extend(outcome.map(|_| sent));
             }
-            None if self.story.try_publish(sent.to, &message).is_ok() => self.owe(sent),
+            None if self.rig.try_publish(sent.to, &message).is_ok() => self.owe(sent),
             None => assert!(self.config.contains("max_messages")),
         }
     }
@@ -255,8 +255,8 @@ impl Run {
                 .or(spec.selector.clone()),
             ..spec.clone()
         };
-        let (connection, consumer) = self.story.consume(client_id, spec.clone());
-        self.story.client(connection).begin(&TRANSACTION).unwrap();
+        let (connection, consumer) = self.rig.consume(client_id, spec.clone());
+        self.rig.client(connection).begin(&TRANSACTION).unwrap();
         self.clients.push(Client {
             backlog,
             connection,
@@ -270,7 +270,7 @@ impl Run {
 
     fn leave(&mut self, client: usize, seen: Seen) {
         let client = self.clients.remove(client);
-        self.story.leave(client.connection, seen);
+        self.rig.leave(client.connection, seen);
         self.forget(&client, seen);
     }
 
@@ -312,13 +312,13 @@ impl Run {
             client.held.remove(self.random.index(client.held.len())),
         );
         match self.random.below(8) {
-            0 => self.story.answer(&received, AckKind::Poison { cause: "" }),
+            0 => self.rig.answer(&received, AckKind::Poison { cause: "" }),
             1..4 => {
-                self.story.ack(&received, Some(&TRANSACTION));
+                self.rig.ack(&received, Some(&TRANSACTION));
                 client.acknowledged.push(received);
             }
             _ => {
-                self.story.ack(&received, None);
+                self.rig.ack(&received, None);
                 self.mark(backlog, &[received], Place::Consumed);
             }
         }
@@ -333,19 +333,16 @@ impl Run {
         );
         if commits {
             assert_eq!(
-                self.story.client(connection).commit(&TRANSACTION),
+                self.rig.client(connection).commit(&TRANSACTION),
                 Ok(Completion::Done)
             );
             self.mark(backlog, &acknowledged, Place::Consumed);
             sent.into_iter().for_each(|sent| self.owe(sent));
         } else {
-            self.story
-                .client(connection)
-                .rollback(&TRANSACTION)
-                .unwrap();
+            self.rig.client(connection).rollback(&TRANSACTION).unwrap();
             client.held.extend(acknowledged);
         }
-        self.story.client(connection).begin(&TRANSACTION).unwrap();
+        self.rig.client(connection).begin(&TRANSACTION).unwrap();
     }
 
     fn has_exclusive(&self, backlog: usize) -> bool {
@@ -355,7 +352,7 @@ impl Run {
     }
 
     fn check_deliveries(&mut self) {
-        for received in std::mem::take(&mut self.story.inbox.deliveries) {
+        for received in std::mem::take(&mut self.rig.inbox.deliveries) {
             let is_receiver = |client: &Client| client.consumer == received.consumer;
             let index = self.clients.iter().position(is_receiver).unwrap();
             let has_exclusive = self.has_exclusive(self.clients[index].backlog);
@@ -400,10 +397,10 @@ impl Run {
 
     /// Then nothing waits that a consumer has room for.
     fn rest(&mut self, millis: u64) {
-        self.story.pass(millis);
+        self.rig.pass(millis);
         self.check_deliveries();
         for client in self.clients.iter().filter(|_| !self.has_groups) {
-            let (state, backlog) = (self.story.broker.store(), &self.backlogs[client.backlog]);
+            let (state, backlog) = (self.rig.broker.store(), &self.backlogs[client.backlog]);
             if client.held.len() < client.spec.prefetch as usize
                 && client.spec.selector == backlog.spec.selector
                 && !self.has_exclusive(client.backlog)
@@ -439,27 +436,27 @@ impl Run {
             self.rest(1000);
         }
         let letters = self.check_counts();
-        let buried = self
-            .story
+        let dead_lettered = self
+            .rig
             .drain("reader", queue_spec(dead_letters::QUEUE, 10));
         assert!(
-            buried.len() as u64 == letters || self.config.contains(DISCARDING),
+            dead_lettered.len() as u64 == letters || self.config.contains(DISCARDING),
             "{}",
             self.config
         );
-        self.story.pass(20_000);
+        self.rig.pass(20_000);
         assert_eq!(
-            self.story.broker.store().live(),
+            self.rig.broker.store().live(),
             Tally::default(),
             "{}",
             self.config
         );
-        assert_eq!(self.story.broker.deadline(), Moment::NEVER);
+        assert_eq!(self.rig.broker.deadline(), Moment::NEVER);
     }
 
     /// Returns how many dead letters the counts call for.
     fn check_counts(&self) -> u64 {
-        let (state, config) = (self.story.broker.store(), &self.config);
+        let (state, config) = (self.rig.broker.store(), &self.config);
         let letters = self.backlogs.iter().map(|backlog| {
             let outcomes = state.outcomes(backlog.id);
             let count = |counts: fn(&(Sent, usize, Place)) -> bool| {

@@ -10,9 +10,9 @@ use restante::broker::{
 use restante::message::{Address, Message, Properties, Timestamp, Value, Xid};
 use restante::store::Stamp;
 
-use crate::model::{Backlog, Letter, Model, Place};
+use crate::model::{Backlog, Model, ModelMessage, Place};
 use crate::random::Random;
-use crate::scenario::{Story, durable_spec, properties, text};
+use crate::scenario::{Rig, durable_spec, properties, text};
 
 const DURABLES: usize = 3;
 const QUEUES: [&str; 2] = ["q", dead_letters::QUEUE];
@@ -34,11 +34,11 @@ struct Client {
 struct Transaction {
     number: u64,
     id: TransactionId,
-    letters: Vec<Letter>,
+    sent: Vec<ModelMessage>,
 }
 
 struct Walk {
-    story: Story,
+    rig: Rig,
     random: Random,
     model: Model,
     clients: BTreeMap<usize, Client>,
@@ -80,7 +80,7 @@ impl Walk {
             );
         }
         Self {
-            story: Story::new(""),
+            rig: Rig::new(""),
             random,
             model,
             clients: BTreeMap::new(),
@@ -94,8 +94,8 @@ impl Walk {
         match self.random.below(100) {
             0..2 => return self.restart(),
             2..5 => {
-                let rest = self.next_epoch() - self.story.now.wall.0;
-                self.story.pass(rest);
+                let rest = self.next_epoch() - self.rig.now.wall.0;
+                self.rig.pass(rest);
             }
             5..8 => self.resolve_prepared(),
             8..40 => self.publish(client),
@@ -109,12 +109,12 @@ impl Walk {
 
     fn compare(&mut self) {
         // An expired message that is committed or returned now waits for the next pass.
-        self.story.pass(600);
-        self.model.expire(self.story.now.wall);
+        self.rig.pass(600);
+        self.model.expire(self.rig.now.wall);
         for (index, client) in &mut self.clients {
             let (expected, received) = (
                 self.model.dispatch(*index, client.prefetch),
-                self.story.take(client.consumer),
+                self.rig.take(client.consumer),
             );
             let got = received.iter().map(|got| {
                 (
@@ -125,7 +125,7 @@ impl Walk {
             });
             let wanted = expected
                 .iter()
-                .map(|owed| (owed.letter.name, &owed.letter.to, owed.deliveries));
+                .map(|owed| (owed.sent.name, &owed.sent.to, owed.deliveries));
             assert_eq!(
                 got.collect::<Vec<_>>(),
                 wanted.collect::<Vec<_>>(),
@@ -138,8 +138,8 @@ impl Walk {
             }
         }
         for client in 0..DURABLES {
-            let durable = self.story.durable(&client.to_string());
-            let pending = durable.map(|id| self.story.broker.store().pending(id).messages);
+            let durable = self.rig.durable(&client.to_string());
+            let pending = durable.map(|id| self.rig.broker.store().pending(id).messages);
             let owed = self
                 .model
                 .backlogs
@@ -150,7 +150,7 @@ impl Walk {
     }
 
     fn next_epoch(&self) -> u64 {
-        (self.story.now.wall.0 + 1).next_multiple_of(EPOCH)
+        (self.rig.now.wall.0 + 1).next_multiple_of(EPOCH)
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
@@ -167,7 +167,7 @@ impl Walk {
         ]);
 
         let expires = (self.random.below(4) == 0).then(|| Timestamp(self.next_epoch() - 2000));
-        let letter = Letter {
+        let sent = ModelMessage {
             name: self.names,
             to: to.owned(),
             is_chosen: self.random.below(2) == 0,
@@ -178,8 +178,8 @@ impl Walk {
         } else {
             self.pick(&[0, 900])
         };
-        let body = format!("{}{}", letter.name, " ".repeat(padding));
-        let properties = properties(&[("chosen", Value::Bool(letter.is_chosen))]);
+        let body = format!("{}{}", sent.name, " ".repeat(padding));
+        let properties = properties(&[("chosen", Value::Bool(sent.is_chosen))]);
         let message = Message {
             persistent: self.random.below(2) == 0,
             expires,
@@ -193,14 +193,14 @@ impl Walk {
             ..
         }) = self.clients.get_mut(&client)
         {
-            self.story
+            self.rig
                 .client(*connection)
                 .publish(to, &message, Some(&transaction.id))
                 .unwrap();
-            transaction.letters.push(letter);
+            transaction.sent.push(sent);
         } else {
-            self.story.try_publish(to, &message).unwrap();
-            self.model.publish(&letter);
+            self.rig.try_publish(to, &message).unwrap();
+            self.model.publish(&sent);
         }
     }
 
@@ -234,7 +234,7 @@ impl Walk {
             } else {
                 ConsumerSpec::new(self.model.backlogs[&client].address.clone(), prefetch)
             };
-        let (connection, consumer) = self.story.consume(&client.to_string(), spec);
+        let (connection, consumer) = self.rig.consume(&client.to_string(), spec);
         self.clients.insert(
             client,
             Client {
@@ -261,15 +261,15 @@ impl Walk {
             .concat(),
         );
         let connection = self.forget(index, seen_through);
-        self.story.leave(connection, seen);
+        self.rig.leave(connection, seen);
         if index < DURABLES && self.random.below(8) == 0 {
-            let connection = self.story.connect(&index.to_string());
-            self.story
+            let connection = self.rig.connect(&index.to_string());
+            self.rig
                 .client(connection)
                 .unsubscribe("durable", false)
                 .unwrap();
             self.model.backlogs.remove(&index);
-            self.story.leave(connection, seen);
+            self.rig.leave(connection, seen);
         }
     }
 
@@ -287,8 +287,8 @@ impl Walk {
         while let Some(index) = self.clients.keys().next().copied() {
             self.forget(index, u64::MAX);
         }
-        let mut story = self.story.restart();
-        let recovered: BTreeSet<_> = story
+        let mut rig = self.rig.restart();
+        let recovered: BTreeSet<_> = rig
             .publisher()
             .recover()
             .unwrap()
@@ -302,7 +302,7 @@ impl Walk {
                 .map(|prepared| prepared.id.clone())
                 .collect()
         );
-        Self { story, ..self }
+        Self { rig, ..self }
     }
 
     fn acknowledge(&mut self, index: usize) {
@@ -336,7 +336,7 @@ impl Walk {
             Selection::One(client.tags[&last].0)
         };
         let transaction = client.transaction.as_ref();
-        self.story
+        self.rig
             .client(client.connection)
             .acknowledge(
                 client.consumer,
@@ -365,20 +365,20 @@ impl Walk {
                         transaction: open.number,
                     },
                     _ => {
-                        poisoned = (kind != AckKind::Consumed).then(|| owed.letter.clone());
+                        poisoned = (kind != AckKind::Consumed).then(|| owed.sent.clone());
                         return false;
                     }
                 };
                 true
             });
-        let graveyard = Address::queue(dead_letters::QUEUE.to_owned());
-        if let Some(letter) =
-            poisoned.filter(|letter| letter.to != graveyard && letter.expires > self.story.now.wall)
+        let dead_letters = Address::queue(dead_letters::QUEUE.to_owned());
+        if let Some(sent) =
+            poisoned.filter(|sent| sent.to != dead_letters && sent.expires > self.rig.now.wall)
         {
-            self.model.publish(&Letter {
-                to: graveyard,
+            self.model.publish(&ModelMessage {
+                to: dead_letters,
                 expires: Timestamp::NEVER,
-                ..letter
+                ..sent
             });
         }
     }
@@ -400,11 +400,11 @@ impl Walk {
                 } else {
                     TransactionId::Local(self.names)
                 };
-                self.story.client(connection).begin(&id).unwrap();
+                self.rig.client(connection).begin(&id).unwrap();
                 client.transaction = Some(Transaction {
                     number: self.names,
                     id,
-                    letters: Vec::new(),
+                    sent: Vec::new(),
                 });
             }
             Some(
@@ -413,7 +413,7 @@ impl Walk {
                     ..
                 },
             ) if choice == 0 => {
-                if self.story.client(connection).prepare(&open.id) == Ok(Vote::Prepared) {
+                if self.rig.client(connection).prepare(&open.id) == Ok(Vote::Prepared) {
                     self.prepared.push(open);
                 }
             }
@@ -423,13 +423,13 @@ impl Walk {
 
     fn resolve_prepared(&mut self) {
         if let Some(transaction) = self.prepared.pop() {
-            self.end(self.story.publisher, transaction);
+            self.end(self.rig.publisher, transaction);
         }
     }
 
     fn end(&mut self, connection: ConnectionId, transaction: Transaction) {
         if self.random.below(3) == 0 {
-            self.story
+            self.rig
                 .client(connection)
                 .rollback(&transaction.id)
                 .unwrap();
@@ -440,16 +440,12 @@ impl Walk {
             };
             return self.model.roll_back_acks(transaction.number, is_open);
         }
-        let _finishes_in_this_step = self
-            .story
-            .client(connection)
-            .commit(&transaction.id)
-            .unwrap();
+        let _finishes_in_this_step = self.rig.client(connection).commit(&transaction.id).unwrap();
         self.model.commit_acks(transaction.number);
         transaction
-            .letters
+            .sent
             .iter()
-            .for_each(|letter| self.model.publish(letter));
+            .for_each(|sent| self.model.publish(sent));
     }
 }
 

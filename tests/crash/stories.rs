@@ -8,7 +8,7 @@ use restante::message::{Address, Message, Value};
 use restante::store::{Cause, Geometry};
 
 use crate::disk::{Fault, SimulatedDisk};
-use crate::scenario::{START, Scenario, Story, durable_spec, text, texts};
+use crate::scenario::{Rig, START, Scenario, durable_spec, text, texts};
 use crate::support::random::Random;
 
 const GEOMETRY: Geometry = Geometry { segment: 16 << 10 };
@@ -49,7 +49,7 @@ impl Shop {
         client
             .publish(Address::topic(TOPIC), &text(body), None)
             .unwrap();
-        let fence = client.fence();
+        let fence = client.request_fence();
         self.scenario.turn()?;
         assert!(self.scenario.broker.store().durable_revision() >= fence);
         Ok(())
@@ -105,7 +105,7 @@ fn new_messages_arrive_after_all_was_reclaimed_and_the_power_failed() {
     let mut shop = Shop::new();
     (0..80).for_each(|_| shop.send_confirmed(&"x".repeat(1000)).unwrap());
     assert_eq!(shop.drain().len(), 80);
-    shop.scenario.broker.fence();
+    shop.scenario.broker.request_fence();
     shop.scenario.turn().unwrap();
     let cuts = shop.cuts_during(|shop| shop.scenario.wait(SETTLING).unwrap());
     assert!(shop.disk.volume().used() < OVERHEAD);
@@ -235,14 +235,14 @@ fn a_wiped_last_segment_is_not_taken_for_an_empty_one() {
 
 #[test]
 fn a_restart_replays_no_more_for_a_huge_backlog() {
-    let (mut story, body) = (Story::new(""), "x".repeat(100));
-    story.register("billing", durable_spec(TOPIC, 1));
+    let (mut rig, body) = (Rig::new(""), "x".repeat(100));
+    rig.register("billing", durable_spec(TOPIC, 1));
     for _ in 0..1000 {
-        story.publish(TOPIC, &[body.as_str(); 20]);
-        story.pass(100);
+        rig.publish(TOPIC, &[body.as_str(); 20]);
+        rig.pass(100);
     }
-    let story = story.restart();
-    let store = story.broker.store();
+    let rig = rig.restart();
+    let store = rig.broker.store();
     assert_eq!(store.live().messages, 20_000);
     assert!(
         store.records_replayed() < 1000,
@@ -254,67 +254,64 @@ fn a_restart_replays_no_more_for_a_huge_backlog() {
 #[test]
 fn messages_expire_behind_one_that_never_does() {
     let count = crate::backlog();
-    let mut story = Story::new("");
-    story.register("offline", durable_spec(TOPIC, 1));
-    let (stalled, _) = story.consume("stalled", durable_spec(TOPIC, 1));
-    story.inbox.stalled.insert(stalled);
+    let mut rig = Rig::new("");
+    rig.register("offline", durable_spec(TOPIC, 1));
+    let (stalled, _) = rig.consume("stalled", durable_spec(TOPIC, 1));
+    rig.inbox.stalled.insert(stalled);
     let eager = ConsumerSpec {
         auto_ack: true,
         ..durable_spec(TOPIC, 1000)
     };
-    let (_, healthy) = story.consume("healthy", eager);
-    story.publish(TOPIC, &["lasting"]);
+    let (_, healthy) = rig.consume("healthy", eager);
+    rig.publish(TOPIC, &["lasting"]);
     let fleeting = Message {
-        expires: Some(story.now.after(SETTLING).wall),
+        expires: Some(rig.now.after(SETTLING).wall),
         ..text("fleeting")
     };
     for _ in 0..count / 100 {
-        (0..100).for_each(|_| story.try_publish(Address::topic(TOPIC), &fleeting).unwrap());
-        story.pass(0);
-        assert!(story.take(healthy).len() >= 100);
+        (0..100).for_each(|_| rig.try_publish(Address::topic(TOPIC), &fleeting).unwrap());
+        rig.pass(0);
+        assert!(rig.take(healthy).len() >= 100);
     }
-    assert!(story.disk.used() > 10 * OVERHEAD as u64);
+    assert!(rig.disk.used() > 10 * OVERHEAD as u64);
 
-    let expired = |story: &Story, client_id| {
-        let state = story.broker.store();
-        state.outcomes(story.durable(client_id).unwrap())[Cause::Expired]
+    let expired = |rig: &Rig, client_id| {
+        let state = rig.broker.store();
+        state.outcomes(rig.durable(client_id).unwrap())[Cause::Expired]
     };
-    story.now = story.now.after(SETTLING);
-    story.turn().unwrap();
+    rig.now = rig.now.after(SETTLING);
+    rig.turn().unwrap();
     assert!(
-        expired(&story, "offline") < count / 10,
+        expired(&rig, "offline") < count / 10,
         "expiry is not cut into slices"
     );
-    story.wait(SETTLING).unwrap();
-    let counts = ["offline", "stalled", "healthy"].map(|client_id| expired(&story, client_id));
+    rig.wait(SETTLING).unwrap();
+    let counts = ["offline", "stalled", "healthy"].map(|client_id| expired(&rig, client_id));
     assert_eq!(counts, [count, count, 0]);
     // The last two checkpoints still list the many tiny segments, and the reserve allows for one.
     let checkpoints = count / 3;
     assert!(
-        story.disk.used() < 2 * OVERHEAD as u64 + checkpoints,
+        rig.disk.used() < 2 * OVERHEAD as u64 + checkpoints,
         "{}",
-        story.disk.used()
+        rig.disk.used()
     );
     assert_eq!(
-        texts(&story.drain("offline", durable_spec(TOPIC, 1))),
+        texts(&rig.drain("offline", durable_spec(TOPIC, 1))),
         ["lasting"]
     );
 }
 
 #[test]
 fn what_a_limit_drops_is_told_to_operator_and_subscriber_after_a_restart_too() {
-    let mut story = Story::new("[topic.orders]\nmax_messages = 2\noverflow = 'discard_oldest'");
-    story.register("billing", durable_spec(TOPIC, 1));
-    story.publish(TOPIC, &["1", "2", "3", "4", "5"]);
-    story.pass(1000);
-    let mut story = story.restart();
+    let mut rig = Rig::new("[topic.orders]\nmax_messages = 2\noverflow = 'discard_oldest'");
+    rig.register("billing", durable_spec(TOPIC, 1));
+    rig.publish(TOPIC, &["1", "2", "3", "4", "5"]);
+    rig.pass(1000);
+    let mut rig = rig.restart();
 
-    let outcomes = story
-        .broker
-        .store()
-        .outcomes(story.durable("billing").unwrap());
+    let outcomes = rig.broker.store().outcomes(rig.durable("billing").unwrap());
     assert_eq!(outcomes[Cause::Dropped], 3);
-    let received = story.drain("billing", durable_spec(TOPIC, 10));
+    let received = rig.drain("billing", durable_spec(TOPIC, 10));
     assert_eq!(texts(&received), ["4", "5"]);
     assert_eq!(received[0].property(MISSED_PROPERTY), Some(Value::Long(3)));
 }

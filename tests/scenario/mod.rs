@@ -247,13 +247,13 @@ pub fn queue_spec(queue: &str, prefetch: u32) -> ConsumerSpec {
 }
 
 /// A scenario on a disk that never fails, with one publisher. Any failure is the test's.
-pub struct Story {
+pub struct Rig {
     pub scenario: Scenario,
     pub disk: MemoryDisk,
     pub publisher: ConnectionId,
 }
 
-impl Story {
+impl Rig {
     const GEOMETRY: Geometry = Geometry { segment: 16 << 10 };
 
     /// `config` is the text of a configuration file.
@@ -360,7 +360,7 @@ impl Story {
     }
 }
 
-impl std::ops::Deref for Story {
+impl std::ops::Deref for Rig {
     type Target = Scenario;
 
     fn deref(&self) -> &Scenario {
@@ -368,7 +368,7 @@ impl std::ops::Deref for Story {
     }
 }
 
-impl std::ops::DerefMut for Story {
+impl std::ops::DerefMut for Rig {
     fn deref_mut(&mut self) -> &mut Scenario {
         &mut self.scenario
     }

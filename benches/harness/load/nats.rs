@@ -49,7 +49,7 @@ impl Dialect for Nats {
         let storage = match traffic.mode {
             Mode::Persistent => "file",
             Mode::NonPersistent => "memory",
-            Mode::Plain => return self.barrier(),
+            Mode::NonDurable => return self.barrier(),
         };
         let subject = match traffic.shards {
             1 => topic.to_owned(),
@@ -60,7 +60,7 @@ impl Dialect for Nats {
     }
 
     fn subscribe(&self, subscription: &Subscription<'_>) -> Vec<u8> {
-        if subscription.traffic.mode == Mode::Plain {
+        if subscription.traffic.mode == Mode::NonDurable {
             let subject = subject(subscription.topic, subscription.shard);
             return format!("SUB {subject} {DELIVERIES}\r\nPING\r\n").into();
         }
@@ -106,7 +106,7 @@ impl Dialect for Nats {
         let (subject, size) = (subject(topic, shard), traffic.size);
         let head = match traffic.mode {
             Mode::Persistent => format!("PUB {subject} sent.{client} {size}\r\n"),
-            Mode::NonPersistent | Mode::Plain => format!("PUB {subject} {size}\r\n"),
+            Mode::NonPersistent | Mode::NonDurable => format!("PUB {subject} {size}\r\n"),
         };
         let tail = b"\r\n";
         Envelope {

@@ -89,7 +89,7 @@ impl Dialect for Stomp {
 fn subscribe_head(subscription: &Subscription<'_>) -> String {
     let Subscription { topic, number, .. } = subscription;
     let mut head = format!("SUBSCRIBE\nid:{number}\ndestination:/topic/{topic}\n");
-    if subscription.traffic.mode != Mode::Plain {
+    if subscription.traffic.mode != Mode::NonDurable {
         let prefetch = subscription.traffic.prefetch();
         head += &format!("activemq.subscriptionName:durable-{number}\n");
         head += &format!("ack:client-individual\nactivemq.prefetchSize:{prefetch}\n");

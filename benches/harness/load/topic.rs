@@ -99,7 +99,7 @@ impl Topic {
         let confirmed = self.publishers.iter().map(|publisher| publisher.confirmed);
         match self.traffic.mode {
             Mode::Persistent => self.sent - confirmed.sum::<u64>(),
-            Mode::NonPersistent | Mode::Plain => 0,
+            Mode::NonPersistent | Mode::NonDurable => 0,
         }
     }
 

@@ -15,7 +15,7 @@ pub enum Mode {
     /// No publish is confirmed, and durable subscribers ack each message.
     NonPersistent,
     /// Nothing is confirmed, durable or acknowledged.
-    Plain,
+    NonDurable,
 }
 
 /// What ends the latency that starts with a publish.

@@ -113,7 +113,7 @@ fn non_persistent() -> Workload {
 fn plain() -> Workload {
     const CORE: &str = "core NATS";
     let title = "Non-persistent, to a subscriber that is not durable and sends no acks";
-    let [restante, activemq, nats] = to_delivery(Mode::Plain, Pace::InFlight(1));
+    let [restante, activemq, nats] = to_delivery(Mode::NonDurable, Pace::InFlight(1));
     Workload::new("plain", title)
         .cases([restante, activemq, nats.labelled(CORE)])
         .target(Target::relative(RESTANTE, Metric::P50, 0.75, &[CORE]))

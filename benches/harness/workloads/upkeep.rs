@@ -1,7 +1,7 @@
 //! Live latency while Restante does long work on its loop.
 //!
-//! The live traffic runs in short spells. After each, a look at the data directory tells whether
-//! the work was going on, and only such spells count, so that quiet time dilutes no percentile.
+//! The live traffic runs in short phases. After each, a look at the data directory tells whether
+//! the work was going on, and only such phases count, so that quiet time dilutes no percentile.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -19,7 +19,7 @@ use crate::load::{Load, Mode, Pace, TopicId, Traffic, Until, Work};
 use crate::sample::{Metric, Sample};
 
 pub const LIVE_PACE: Pace = Pace::PerSecond(5000);
-const SPELL: Duration = Duration::from_millis(50);
+const PHASE: Duration = Duration::from_millis(50);
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 const BACKLOG: u32 = 600_000;
@@ -183,7 +183,7 @@ fn checkpoint_files(broker: &Broker) -> Result<Vec<PathBuf>> {
     Ok(paths.filter(is_checkpoint).collect())
 }
 
-/// What the work did during a spell.
+/// What the work did during a phase.
 #[derive(PartialEq, Eq)]
 enum Progress {
     Resting,
@@ -216,10 +216,10 @@ impl<'a> Live<'a> {
             set_off(load)?;
             let (start, mut counted) = (Instant::now(), Work::default());
             while start.elapsed() < LONGEST_WAIT {
-                let spell = load.publish(&[self.topic], LIVE_PACE, Until::time(SPELL))?;
+                let phase = load.publish(&[self.topic], LIVE_PACE, Until::time(PHASE))?;
                 let progress = progress(load)?;
                 if progress != Progress::Resting {
-                    counted.absorb(spell);
+                    counted.absorb(phase);
                 }
                 if progress == Progress::Finished {
                     busy_time = counted.elapsed;

@@ -38,7 +38,7 @@ const SEND_WORK: usize = 8;
 pub struct ClientState {
     id: ConnectionId,
     /// What has to be durable before the connection is told anything more.
-    unconfirmed: Revision,
+    awaited_revision: Revision,
     is_waiting: bool,
     certificate_subject: Option<String>,
 }
@@ -47,7 +47,7 @@ impl ClientState {
     pub fn new(id: ConnectionId) -> Self {
         Self {
             id,
-            unconfirmed: Revision::default(),
+            awaited_revision: Revision::default(),
             is_waiting: false,
             certificate_subject: None,
         }
@@ -55,7 +55,7 @@ impl ClientState {
 
     /// The connection is told nothing more until this revision is durable.
     pub fn await_revision(&mut self, revision: Revision) {
-        self.unconfirmed = self.unconfirmed.max(revision);
+        self.awaited_revision = self.awaited_revision.max(revision);
     }
 
     pub fn certify(&mut self, subject: Option<String>) {
@@ -124,26 +124,31 @@ impl Client<'_> {
         core.warnings.log("clients", warning, core.now);
     }
 
-    /// Tells the messages that this connection's client ID has published.
+    /// Identifies the messages of this connection's client ID, for `noLocal`.
     pub fn digest(&self) -> ClientDigest {
         ClientDigest::of(self.identity().map_or(0, |identity| identity.digest))
     }
 
-    /// The fence for what the connection is told now.
-    pub fn fence(&mut self) -> Revision {
+    /// The fence for what the connection is told now. Asking for it brings the flush about.
+    pub fn request_fence(&mut self) -> Revision {
         let core = &mut self.broker.core;
-        core.flush.fence(self.state.unconfirmed, &core.store)
+        core.flush.fence(self.state.awaited_revision, &core.store)
     }
 
     /// The pending request has finished, and its answer rests on all that was logged meanwhile.
     pub fn resume(&mut self) {
         self.state.is_waiting = false;
-        self.durably(|_, _| ());
+        self.await_flush();
     }
 
     /// The connection's output had no room for a delivery, and has some again.
     pub fn resume_output(&mut self) {
         self.broker.core.consumers.unblock(self.state.id);
+    }
+
+    /// What the connection is told from now on waits for all that has been logged.
+    fn await_flush(&mut self) {
+        self.state.awaited_revision = self.broker.core.store.revision();
     }
 
     fn durably<T>(&mut self, request: impl FnOnce(&mut Broker, ConnectionId) -> T) -> T {
@@ -157,7 +162,7 @@ impl Client<'_> {
     ) -> T {
         let outcome = request(self.broker, self.state.id);
         if is_promise {
-            self.state.unconfirmed = self.broker.core.store.revision();
+            self.await_flush();
         }
         outcome
     }

@@ -20,11 +20,11 @@ impl Client<'_> {
     ) -> Result<OpenedSession, Refusal> {
         let before = self.broker.core.store.revision();
         let opened = sessions::open(&mut self.broker.core, self.state.id, is_clean, expiry);
-        self.durably_if(
-            self.broker.core.store.revision() != before
-                || opened.as_ref().is_ok_and(|it| it.is_stored),
-            |_, _| (),
-        );
+        if self.broker.core.store.revision() != before
+            || opened.as_ref().is_ok_and(|it| it.is_stored)
+        {
+            self.await_flush();
+        }
         self.audited(opened)
     }
 
@@ -54,7 +54,8 @@ impl Client<'_> {
     /// The requests that `make` makes survive a crash together or not at all.
     pub fn together<T>(&mut self, make: impl FnOnce(&mut Self) -> T) -> T {
         let made = Store::atomically(&mut Grouped(self), |grouped| make(grouped.0));
-        self.durably(|_, _| made)
+        self.await_flush();
+        made
     }
 
     /// It will find the last values that exist now. The caller has a consumer on the pattern.
@@ -73,7 +74,10 @@ impl Client<'_> {
             is_shown = true;
             show(value);
         });
-        self.durably_if(is_shown, |_, _| progress)
+        if is_shown {
+            self.await_flush();
+        }
+        progress
     }
 }
 

@@ -145,7 +145,7 @@ impl Slice<'_> {
             .destinations
             .agree_on(&core.config.destinations, "remove_offline_after")
         {
-            broker.maintenance.restart_offline_times(core.now);
+            broker.upkeep.restart_offline_times(core.now);
         }
         Reload {
             from: has_new_rules.then_some(DestinationId(0)),

@@ -1,7 +1,7 @@
 //! Sessions as MQTT has them: a client ID's subscriptions, its place in shared groups and its
 //! protocol's notes, which all end together some time after its last connection.
 //!
-//! A session's own subscriptions are the durables of its client ID that have options.
+//! Only MQTT gives a durable options, so they mark a session's own among those of its client ID.
 
 mod wills;
 
@@ -42,7 +42,7 @@ struct Record {
     groups: BTreeMap<String, Vec<u8>>,
 }
 
-struct Session {
+struct StoredSession {
     record: Record,
     ends_at: Moment,
     _lease: Lease,
@@ -61,8 +61,8 @@ pub struct OpenedSession {
 }
 
 #[derive(Default)]
-pub struct Sessions {
-    stored: BTreeMap<String, Session>,
+pub struct StoredSessions {
+    stored: BTreeMap<String, StoredSession>,
     deadlines: BTreeSet<(Moment, String)>,
     /// The connections that have opened a session, each with its client ID and the session's expiry.
     open: BTreeMap<ConnectionId, (String, Option<Duration>)>,
@@ -92,7 +92,7 @@ pub fn restore(core: &mut Core) {
         });
         core.sessions.stored.insert(
             client_id.clone(),
-            Session {
+            StoredSession {
                 record,
                 ends_at: Moment::NEVER,
                 _lease: lease,
@@ -312,7 +312,7 @@ fn change<T>(
         )?;
         core.sessions.stored.insert(
             client_id.clone(),
-            Session {
+            StoredSession {
                 record: Record::default(),
                 ends_at: Moment::NEVER,
                 _lease: lease,

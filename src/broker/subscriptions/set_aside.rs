@@ -63,11 +63,11 @@ pub fn set_aside(core: &mut Core, id: SubscriptionId) {
     };
     core.store
         .define_subscription(id, &Subscription::SetAside(Box::new(backlog.clone())), &[]);
-    restore(core, id, &backlog);
+    take_up(core, id, &backlog);
 }
 
 /// Takes up a set-aside backlog that the store has.
-pub fn restore(core: &mut Core, id: SubscriptionId, backlog: &SetAside) {
+pub fn take_up(core: &mut Core, id: SubscriptionId, backlog: &SetAside) {
     let own = Filter::of_durable(&backlog.durable).unwrap_or_default();
     set_filter(core, id, Some(Filter::frozen(own, backlog.through)));
     core.subscriptions.set_aside.insert(id);
@@ -89,11 +89,11 @@ pub fn remove_if_empty(core: &mut Core, id: SubscriptionId, budget: &mut Budget)
 
 /// Gives up the backlogs whose time is over, and the largest one while room is short.
 #[derive(Default)]
-pub struct Expiry {
-    rested_at: Moment,
+pub struct SetAsideExpiry {
+    next_give_up: Moment,
 }
 
-impl Expiry {
+impl SetAsideExpiry {
     /// Returns when there is more to do.
     pub fn step(&mut self, core: &mut Core, budget: &mut Budget) -> Moment {
         let mut next = Moment::NEVER;
@@ -116,11 +116,11 @@ impl Expiry {
         let Some((_, id)) = largest.filter(|_| upkeep::is_short_of_room(core)) else {
             return next;
         };
-        if core.now.mono >= self.rested_at {
+        if core.now.mono >= self.next_give_up {
             give_up(core, id, "the store is short of room", budget);
-            self.rested_at = core.now.mono.after(PAUSE_WHEN_SHORT);
+            self.next_give_up = core.now.mono.after(PAUSE_WHEN_SHORT);
         }
-        self.rested_at
+        self.next_give_up
     }
 }
 

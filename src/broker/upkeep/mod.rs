@@ -33,20 +33,20 @@ const EFFORT_PER_APPEND: usize = 8;
 const MAX_EFFORT: usize = 1 << 13;
 
 /// The tasks that keep state of their own from one step to the next.
-pub struct Maintenance {
+pub struct Upkeep {
     expiry: expiry::Expiry,
     trimmer: trim::Trimmer,
     non_durables: non_durable::Trimmer,
     store_limit: store_limit::StoreLimit,
     abandonment: abandoned::Abandonment,
-    set_aside: set_aside::Expiry,
+    set_aside: set_aside::SetAsideExpiry,
     unused: unused::UnusedDestinations,
     /// The index in [`Task::ALL`] of the task that goes first in the next step.
     next: usize,
     was_short_of_room: bool,
 }
 
-impl Maintenance {
+impl Upkeep {
     pub fn new(started: Now) -> Self {
         Self {
             expiry: expiry::Expiry::default(),
@@ -54,7 +54,7 @@ impl Maintenance {
             non_durables: non_durable::Trimmer::default(),
             store_limit: store_limit::StoreLimit::default(),
             abandonment: abandoned::Abandonment::new(started.mono),
-            set_aside: set_aside::Expiry::default(),
+            set_aside: set_aside::SetAsideExpiry::default(),
             unused: unused::UnusedDestinations::default(),
             next: 0,
             was_short_of_room: false,

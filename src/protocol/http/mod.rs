@@ -79,7 +79,7 @@ impl HttpSession {
                 let start = output.bytes.len();
                 codec::encode(&response, framing, now.wall, &mut output.bytes);
                 if !framing.is_read_only {
-                    output.fence(start, broker.fence());
+                    output.fence(start, broker.request_fence());
                 }
                 output.closing |= framing.closes;
                 HttpStep::Responded

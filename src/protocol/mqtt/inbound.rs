@@ -21,8 +21,14 @@ const NOTE_PREFIX: &str = "in ";
 struct Answer {
     qos: u8,
     id: u16,
-    /// It is `Err` while the message waits for room.
-    outcome: Result<Result<(), Refusal>, Ticket>,
+    outcome: Outcome,
+}
+
+#[derive(PartialEq)]
+enum Outcome {
+    /// The message waits for room.
+    Waiting(Ticket),
+    Known(Result<(), Refusal>),
 }
 
 pub struct Inbound {
@@ -74,7 +80,7 @@ impl Inbound {
                 Answer {
                     qos,
                     id,
-                    outcome: Ok(Ok(())),
+                    outcome: Outcome::Known(Ok(())),
                 },
                 &mut context.output.bytes,
             );
@@ -106,8 +112,8 @@ impl Inbound {
         };
         let outcome = match outcome {
             _ if qos == 0 => return Ok(()),
-            Ok(Completion::Deferred(ticket)) => Err(ticket),
-            outcome => Ok(outcome.map(drop)),
+            Ok(Completion::Deferred(ticket)) => Outcome::Waiting(ticket),
+            outcome => Outcome::Known(outcome.map(drop)),
         };
         self.answer(Answer { qos, id, outcome }, &mut context.output.bytes)
     }
@@ -137,9 +143,9 @@ impl Inbound {
         if let Some(answer) = self
             .answers
             .iter_mut()
-            .find(|answer| answer.outcome == Err(ticket))
+            .find(|answer| answer.outcome == Outcome::Waiting(ticket))
         {
-            answer.outcome = Ok(outcome);
+            answer.outcome = Outcome::Known(outcome);
         }
         self.write_answers(out)
     }
@@ -160,12 +166,12 @@ impl Inbound {
         while self
             .answers
             .front()
-            .is_some_and(|answer| answer.outcome.is_ok())
+            .is_some_and(|answer| matches!(answer.outcome, Outcome::Known(_)))
         {
             let Some(Answer {
                 qos,
                 id,
-                outcome: Ok(outcome),
+                outcome: Outcome::Known(outcome),
             }) = self.answers.pop_front()
             else {
                 break;

@@ -71,9 +71,8 @@ impl Connection {
         let (message, topic) = (&delivery.message, delivery.destination.name);
         let may_repeat_qos_0 =
             delivery.earlier.count > 0 && flags_of(message).0.min(options.qos) == 0;
-        let is_wanted = !may_repeat_qos_0
-            && !(options.no_local && self.digest.has_published(message))
-            && options.shows(topic);
+        let is_own = options.no_local && self.digest.has_published(message);
+        let is_wanted = !may_repeat_qos_0 && !is_own && options.shows(topic);
         let source = (
             Origin::Delivery(delivery.consumer, delivery.tag),
             delivery.stamp,
@@ -126,7 +125,7 @@ impl Connection {
         .write(self.terms, now, out)
         .then_some(())?;
         if let Some(id) = packet_id {
-            self.ids.note_sent(id, InFlight { key, qos, origin });
+            self.ids.mark_sent(id, InFlight { key, qos, origin });
             self.outbound.to_save.extend(needs_note.then_some(id));
         }
         Some(qos)

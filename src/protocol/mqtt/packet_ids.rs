@@ -12,7 +12,8 @@ use crate::protocol::Context;
 use crate::store::Stamp;
 
 const NOTE_PREFIX: &str = "out ";
-/// An id stays reserved if its message has expired or been purged. Past this many, all are released.
+/// An id stays reserved if its message has expired or been purged. With more notes than this at a
+/// reconnection, QoS 1 ids are forgotten and QoS 2 ids get PUBREL.
 const MAX_RESERVED: usize = 30_000;
 
 /// Names a delivery across connections: its message, and its subscription by a hash of the filter.
@@ -33,7 +34,7 @@ pub struct InFlight {
 
 pub enum Origin {
     Delivery(ConsumerId, Tag),
-    /// Its ack gives the note of its feed this position, so that the next connection goes on behind it.
+    /// On its ack, `position` is stored under `note`, so that the next connection resumes after it.
     Retained {
         note: String,
         position: Vec<u8>,
@@ -125,7 +126,7 @@ impl PacketIds {
         }
     }
 
-    pub fn note_sent(&mut self, id: u16, message: InFlight) {
+    pub fn mark_sent(&mut self, id: u16, message: InFlight) {
         let is_noted = self.reserved.remove(&message.key).is_some();
         self.retained_in_flight += usize::from(message.origin.is_retained());
         self.uses.insert(id, Use::Sent { message, is_noted });

@@ -17,7 +17,7 @@ use std::fmt::Display;
 
 use self::connect::Agreement;
 use self::destinations::Destinations;
-pub use self::destinations::{has_known_prefix, prefix};
+
 use self::frame::{Decoded, Decoder, Frame, FrameLimits, FrameWriter, Version};
 use self::headers::invalid;
 use self::send::Producer;

@@ -1,11 +1,11 @@
 //! SEND: a frame as a neutral message, borrowed from the input wherever it can be.
 
-use super::destinations::has_known_prefix;
 use super::frame::Frame;
 use super::headers::{invalid, number};
 use super::transformation::{self, MapShape};
 use super::{KEPT_SCRATCH_BYTES, SessionState};
 use crate::broker::{Completion, Refusal};
+use crate::message::path::has_known_prefix;
 use crate::message::{
     Body, BodyKind, DEFAULT_PRIORITY, MAX_PRIORITY, Message, MessageId, Properties, Timestamp,
     Value,

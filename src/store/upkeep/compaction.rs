@@ -67,13 +67,13 @@ impl Store {
                 file,
                 index: HeapIndex::default(),
             };
-            self.maintenance.compaction = Some(Compaction::Copying(job));
+            self.upkeep.compaction = Some(Compaction::Copying(job));
         }
         Ok(())
     }
 
     pub(super) fn compact_slice(&mut self) -> Result<bool> {
-        match self.maintenance.compaction.take() {
+        match self.upkeep.compaction.take() {
             None => Ok(false),
             Some(Compaction::Copying(mut job)) => {
                 let has_room = job.file.has_room(&self.space)?;
@@ -82,7 +82,7 @@ impl Store {
                 } else {
                     Ok(false)
                 };
-                self.maintenance.compaction = Some(match outcome {
+                self.upkeep.compaction = Some(match outcome {
                     Ok(false) => Compaction::Copying(job),
                     Ok(true) => {
                         let output = Output {
@@ -103,7 +103,7 @@ impl Store {
                     self.swap(output.inputs, Some((output.name, output.length)));
                     self.heap_indexes.insert(output.name.id, output.index);
                 } else {
-                    self.maintenance.compaction = Some(Compaction::Publishing(output, publication));
+                    self.upkeep.compaction = Some(Compaction::Publishing(output, publication));
                 }
                 outcome
             }
@@ -196,7 +196,7 @@ impl Store {
         // Without this record the deleted inputs would be missing, and the store refused.
         self.record_twice(Record::Compacted { inputs, output });
         self.log_deferred();
-        self.maintenance.compaction_revision = self.revision();
-        self.maintenance.awaited = self.revision();
+        self.upkeep.compaction_revision = self.revision();
+        self.upkeep.awaited = self.revision();
     }
 }

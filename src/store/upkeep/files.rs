@@ -1,6 +1,6 @@
 //! The tasks that write index and checkpoint files, and delete files.
 
-use super::Maintenance;
+use super::Upkeep;
 use crate::store::checkpoint::CheckpointWriter;
 use crate::store::error::Result;
 use crate::store::format::index::Written;
@@ -31,12 +31,12 @@ impl Store {
     /// Moves a sealed segment's index from the heap to its file. The directory is not flushed for
     /// it: an index that a crash takes away is rebuilt.
     pub(in crate::store) fn write_index_slice(&mut self) -> Result<bool> {
-        let mut writer = match self.maintenance.index.take() {
+        let mut writer = match self.upkeep.index.take() {
             Some(writer) => writer,
             None => {
                 // At a high rate, the segment just sealed is likely to be dead in a moment.
                 let skips_last =
-                    self.maintenance.spares.is_high_rate || !self.log.is_predecessor_durable();
+                    self.upkeep.spares.is_high_rate || !self.log.is_predecessor_durable();
                 let newest = self.log.name().id.0 - u64::from(skips_last);
                 let unwritten = self.heap_indexes.keys().next().filter(|id| id.0 < newest);
                 let Some(segment) = unwritten.and_then(|id| self.name_of(*id)) else {
@@ -65,7 +65,7 @@ impl Store {
             Ok(true) => drop(self.heap_indexes.remove(&id)),
             Ok(false) => {
                 let has_written = writer.file.written() > written_before;
-                self.maintenance.index = Some(writer);
+                self.upkeep.index = Some(writer);
                 return Ok(has_written);
             }
             Err(error) => return writer.file.abandon(&mut self.space).and(Err(error)),
@@ -76,7 +76,7 @@ impl Store {
     /// Blocks until every sealed segment has its index file.
     pub(in crate::store) fn write_indexes(&mut self) -> Result<()> {
         loop {
-            match (self.write_index_slice()?, &mut self.maintenance.index) {
+            match (self.write_index_slice()?, &mut self.upkeep.index) {
                 (true, _) => {}
                 (false, Some(writer)) => writer.file.wait_flushed()?,
                 (false, None) => return Ok(()),
@@ -117,20 +117,20 @@ impl Store {
         self.healthy()?;
         let position = self.log.position();
         let writer = CheckpointWriter::start(&mut self.space, &mut self.state, position)?;
-        self.maintenance.checkpoint = Some(Checkpointing::Writing(writer));
-        self.maintenance.checkpoint_revision = self.revision();
-        self.maintenance.awaited = self.revision();
-        self.maintenance.checkpointed_at = now;
-        self.maintenance.appended_at_checkpoint = self.appender.bytes_appended;
+        self.upkeep.checkpoint = Some(Checkpointing::Writing(writer));
+        self.upkeep.checkpoint_revision = self.revision();
+        self.upkeep.awaited = self.revision();
+        self.upkeep.checkpointed_at = now;
+        self.upkeep.appended_at_checkpoint = self.appender.bytes_appended;
         Ok(())
     }
 
     pub(super) fn write_checkpoint_slice(&mut self) -> Result<bool> {
-        match self.maintenance.checkpoint.take() {
+        match self.upkeep.checkpoint.take() {
             None => Ok(false),
             Some(Checkpointing::Writing(writer)) => self.extend_checkpoint(writer),
             Some(publishing) => {
-                self.maintenance.checkpoint = Some(publishing);
+                self.upkeep.checkpoint = Some(publishing);
                 self.publish_checkpoint()
             }
         }
@@ -143,15 +143,15 @@ impl Store {
         } else {
             Ok(false)
         };
-        self.maintenance.checkpoint = Some(match outcome {
+        self.upkeep.checkpoint = Some(match outcome {
             Ok(false) => Checkpointing::Writing(writer),
             Ok(true) => {
-                self.maintenance.checkpoint_size = writer.file.written();
+                self.upkeep.checkpoint_size = writer.file.written();
                 self.space.allow_for_checkpoint(writer.file.written());
                 Checkpointing::Publishing {
                     position: writer.position,
                     publication: Publication::Flushing(writer.file),
-                    deleted: self.maintenance.deleted.clone(),
+                    deleted: self.upkeep.deleted.clone(),
                 }
             }
             Err(error) => {
@@ -164,77 +164,75 @@ impl Store {
     }
 
     fn publish_checkpoint(&mut self) -> Result<bool> {
-        let maintenance = &mut self.maintenance;
+        let upkeep = &mut self.upkeep;
         let Some(Checkpointing::Publishing {
             position,
             publication,
             deleted,
-        }) = &mut maintenance.checkpoint
+        }) = &mut upkeep.checkpoint
         else {
             return Ok(false);
         };
         // No cursor may be ahead of the log.
-        if self.durable < maintenance.checkpoint_revision || !publication.poll(&mut self.space)? {
+        if self.durable < upkeep.checkpoint_revision || !publication.poll(&mut self.space)? {
             return Ok(false);
         }
         // Only now can no crash bring their files back. Forgetting them is not logged.
         for segment in std::mem::take(deleted) {
             self.state.placement.retired.remove(&segment);
-            maintenance.deleted.remove(&segment);
+            upkeep.deleted.remove(&segment);
         }
-        maintenance.checkpoints.insert(0, *position);
-        let outdated = maintenance
-            .checkpoints
-            .drain(maintenance.checkpoints.len().min(2)..);
-        maintenance.trash.extend(outdated.map(checkpoint_file));
-        maintenance.checkpoint = None;
+        upkeep.checkpoints.insert(0, *position);
+        let outdated = upkeep.checkpoints.drain(upkeep.checkpoints.len().min(2)..);
+        upkeep.trash.extend(outdated.map(checkpoint_file));
+        upkeep.checkpoint = None;
         Ok(true)
     }
 
     /// Cuts a file down a step at a time, because unlinking a large one holds the loop.
     pub(super) fn delete_slice(&mut self) -> Result<bool> {
         if let Some(index) = self
-            .maintenance
+            .upkeep
             .trash
             .iter()
-            .rposition(|name| !self.maintenance.is_pinned(name))
+            .rposition(|name| !self.upkeep.is_pinned(name))
         {
-            if self.truncate_step(&self.maintenance.trash[index].clone())? {
-                self.maintenance.trash.remove(index);
+            if self.truncate_step(&self.upkeep.trash[index].clone())? {
+                self.upkeep.trash.remove(index);
             }
             return Ok(true);
         }
         let Some(segment) = self.next_to_delete() else {
-            self.maintenance.deletion_allowance = 0;
+            self.upkeep.deletion_allowance = 0;
             return Ok(false);
         };
         let step = self.space.geometry.step() as u64;
-        let Some(allowance) = self.maintenance.deletion_allowance.checked_sub(step) else {
-            self.maintenance.request_review();
+        let Some(allowance) = self.upkeep.deletion_allowance.checked_sub(step) else {
+            self.upkeep.request_review();
             return Ok(false);
         };
-        self.maintenance.deletion_allowance = allowance;
+        self.upkeep.deletion_allowance = allowance;
         if self.truncate_step(&segment.index_file())?
             && !self.keep_for_reuse(segment)?
             && self.truncate_step(&segment.file())?
         {
-            self.maintenance.deleted.insert(segment);
+            self.upkeep.deleted.insert(segment);
         }
         Ok(true)
     }
 
     /// Deleting gives way to clients, but keeps ahead of what they append.
     pub(super) fn allow_deletion(&mut self, bytes: u64) {
-        self.maintenance.deletion_allowance += bytes;
+        self.upkeep.deletion_allowance += bytes;
     }
 
     pub(super) fn next_to_delete(&self) -> Option<SegmentName> {
-        let Maintenance {
+        let Upkeep {
             deleted,
             spares,
             compaction_revision,
             ..
-        } = &self.maintenance;
+        } = &self.upkeep;
         let retired = &self.state.placement.retired;
         let kept = || spares.kept.iter().chain(&spares.reused);
         if retired.len() == deleted.len() + kept().count() || self.durable < *compaction_revision {
@@ -244,7 +242,7 @@ impl Store {
         names.find(|name| {
             !deleted.contains(name)
                 && kept().all(|it| it != name)
-                && !self.maintenance.is_pinned(&name.file())
+                && !self.upkeep.is_pinned(&name.file())
         })
     }
 

@@ -52,7 +52,7 @@ const TASKS: [Task; 7] = [
 const RECLAIMING_TASKS: usize = 2;
 
 #[derive(Default)]
-pub(super) struct Maintenance {
+pub(super) struct Upkeep {
     /// The usable checkpoints, newest first: the one that recovery loads, and its fallback.
     pub checkpoints: Vec<Position>,
     checkpoint: Option<Checkpointing>,
@@ -94,7 +94,7 @@ pub(super) struct Maintenance {
     latest: (Revision, Moment),
 }
 
-impl Maintenance {
+impl Upkeep {
     pub fn new(checkpoints: Vec<Position>) -> Self {
         Self {
             checkpoints,
@@ -125,17 +125,15 @@ impl Store {
 
     /// When upkeep next has something to do, if nothing else happens.
     pub fn deadline(&self) -> Moment {
-        let maintenance = &self.maintenance;
-        if maintenance.is_busy {
+        let upkeep = &self.upkeep;
+        if upkeep.is_busy {
             return Moment::ORIGIN;
         }
         let review = self
             .wants_review()
-            .then(|| maintenance.reviewed_at.after(self.review_interval()));
-        let mark = self
-            .wants_mark()
-            .then(|| maintenance.latest.1.after(MARK_DELAY));
-        let backup = maintenance.pinned.as_ref().map(|pinned| pinned.until);
+            .then(|| upkeep.reviewed_at.after(self.review_interval()));
+        let mark = self.wants_mark().then(|| upkeep.latest.1.after(MARK_DELAY));
+        let backup = upkeep.pinned.as_ref().map(|pinned| pinned.until);
         [review, mark, backup, self.next_ownership_check()]
             .into_iter()
             .flatten()
@@ -145,12 +143,12 @@ impl Store {
 
     /// Whether a flush of any file is under way, after which upkeep has more to do.
     pub fn is_waiting_for_disk(&self) -> bool {
-        let Maintenance {
+        let Upkeep {
             checkpoint,
             index,
             compaction,
             ..
-        } = &self.maintenance;
+        } = &self.upkeep;
         let prepares_spare = self
             .log
             .spare
@@ -166,7 +164,7 @@ impl Store {
     /// Whether the reserve is so low that nothing more should be logged until upkeep has had some
     /// room back. Where there is none to be had, acks are the only way to make some.
     pub fn is_reclaiming(&self) -> bool {
-        self.space.is_reserve_low() && self.maintenance.can_reclaim || self.is_out_of_room()
+        self.space.is_reserve_low() && self.upkeep.can_reclaim || self.is_out_of_room()
     }
 
     fn review_interval(&self) -> Duration {
@@ -178,87 +176,84 @@ impl Store {
     }
 
     fn wants_review(&self) -> bool {
-        self.maintenance.reviewed != Some(self.revision()) || self.is_reclaiming()
+        self.upkeep.reviewed != Some(self.revision()) || self.is_reclaiming()
     }
 
     fn wants_mark(&self) -> bool {
-        self.maintenance.marked != self.revision()
+        self.upkeep.marked != self.revision()
             && self.durable == self.revision()
             && !self.is_flushing()
             && !self.is_out_of_room()
     }
 
     fn next_ownership_check(&self) -> Option<Moment> {
-        self.space.disk.is_shared().then(|| {
-            self.maintenance
-                .ownership_checked_at
-                .after(OWNERSHIP_INTERVAL)
-        })
+        self.space
+            .disk
+            .is_shared()
+            .then(|| self.upkeep.ownership_checked_at.after(OWNERSHIP_INTERVAL))
     }
 
     fn run_tasks(&mut self, now: Moment) -> Result<()> {
         if self.next_ownership_check().is_some_and(|due| due <= now) {
-            self.maintenance.ownership_checked_at = now;
+            self.upkeep.ownership_checked_at = now;
             self.space.disk.check_ownership()?;
         }
         // A backup gives way when the room that it holds back is needed.
-        if self.maintenance.pinned.as_ref().is_some_and(|pinned| {
+        if self.upkeep.pinned.as_ref().is_some_and(|pinned| {
             pinned.until <= now || self.is_full() && !self.state.placement.retired.is_empty()
         }) {
             self.end_backup();
         }
 
-        let is_quiet = self.maintenance.latest.0 == self.revision();
+        let is_quiet = self.upkeep.latest.0 == self.revision();
         if !is_quiet {
-            self.maintenance.latest = (self.revision(), now);
-        } else if self.wants_mark() && now.since(self.maintenance.latest.1) >= MARK_DELAY {
+            self.upkeep.latest = (self.revision(), now);
+        } else if self.wants_mark() && now.since(self.upkeep.latest.1) >= MARK_DELAY {
             self.mark();
             // A mark that starts a segment cannot say that the one before is flushed, so another follows.
             if self.log.is_predecessor_durable() {
-                self.maintenance.marked = self.revision();
+                self.upkeep.marked = self.revision();
             }
         }
-        if self.wants_review() && now.since(self.maintenance.reviewed_at) >= self.review_interval()
-        {
+        if self.wants_review() && now.since(self.upkeep.reviewed_at) >= self.review_interval() {
             match self.review(now) {
                 Err(StoreError::Full) => {
-                    self.maintenance.can_reclaim = false;
-                    self.maintenance.request_review();
+                    self.upkeep.can_reclaim = false;
+                    self.upkeep.request_review();
                 }
                 outcome => outcome?,
             }
         }
         let appended = self.appender.bytes_appended;
-        let fresh =
-            appended - std::mem::replace(&mut self.maintenance.appended_at_upkeep, appended);
+        let fresh = appended - std::mem::replace(&mut self.upkeep.appended_at_upkeep, appended);
         let spare_time = u64::from(is_quiet || self.is_full());
         self.allow_deletion(2 * fresh + spare_time * self.space.geometry.step() as u64);
         let steps = 1 + fresh / (self.space.geometry.slice() as u64 / 2);
         for _ in 0..steps.min(MAX_STEPS_PER_TURN) {
-            self.maintenance.is_busy = self.step()?;
-            if !self.maintenance.is_busy {
+            self.upkeep.is_busy = self.step()?;
+            if !self.upkeep.is_busy {
                 break;
             }
-            self.maintenance.request_review();
+            self.upkeep.request_review();
         }
         Ok(())
     }
 
     fn step(&mut self) -> Result<bool> {
         for _ in 0..TASKS.len() {
-            let task = self.maintenance.next_task;
-            self.maintenance.next_task = (task + 1) % TASKS.len();
-            if self.maintenance.resting[task] {
+            let task = self.upkeep.next_task;
+            self.upkeep.next_task = (task + 1) % TASKS.len();
+            if self.upkeep.resting[task] {
                 continue;
             }
             match TASKS[task](self) {
                 Ok(false) => {}
                 Err(StoreError::Full) => {
-                    self.maintenance.resting[task] = true;
+                    self.upkeep.resting[task] = true;
                     if task < RECLAIMING_TASKS {
-                        self.maintenance.can_reclaim = false;
+                        self.upkeep.can_reclaim = false;
                     }
-                    self.maintenance.request_review();
+                    self.upkeep.request_review();
                 }
                 outcome => return outcome,
             }
@@ -267,11 +262,11 @@ impl Store {
     }
 
     fn review(&mut self, now: Moment) -> Result<()> {
-        (self.maintenance.reviewed, self.maintenance.reviewed_at) = (Some(self.revision()), now);
-        let has_failed = self.maintenance.resting[..RECLAIMING_TASKS].contains(&true);
-        self.maintenance.resting = Default::default();
+        (self.upkeep.reviewed, self.upkeep.reviewed_at) = (Some(self.revision()), now);
+        let has_failed = self.upkeep.resting[..RECLAIMING_TASKS].contains(&true);
+        self.upkeep.resting = Default::default();
         let comfortable = COMFORTABLE_SEGMENTS * self.space.geometry.segment as u64;
-        self.maintenance.is_short_of_room = self.space.disk.available() < comfortable;
+        self.upkeep.is_short_of_room = self.space.disk.available() < comfortable;
         self.start_sweep();
         self.review_spares(now);
         self.allow_deletion(self.space.geometry.segment as u64 / 8);
@@ -282,48 +277,48 @@ impl Store {
         }
         let usage = SegmentUsage::of(self, is_disk_full);
         let horizon = self
-            .maintenance
+            .upkeep
             .checkpoints
             .get(1)
             .map(|fallback| fallback.segment);
-        if self.maintenance.compaction.is_none() {
+        if self.upkeep.compaction.is_none() {
             self.reclaim(&usage, horizon.unwrap_or_default())?;
         }
         let is_held_back = usage.wants_beyond(horizon.unwrap_or_default());
         let is_deleting =
-            self.next_to_delete().is_some() || self.durable < self.maintenance.compaction_revision;
-        self.maintenance.can_reclaim =
-            !has_failed && (is_held_back || is_deleting || self.maintenance.compaction.is_some());
-        if self.maintenance.checkpoint.is_none()
+            self.next_to_delete().is_some() || self.durable < self.upkeep.compaction_revision;
+        self.upkeep.can_reclaim =
+            !has_failed && (is_held_back || is_deleting || self.upkeep.compaction.is_some());
+        if self.upkeep.checkpoint.is_none()
             && !self.is_out_of_room()
             && self.wants_checkpoint(is_held_back, now)
         {
             self.start_checkpoint(now)?;
         }
         if is_held_back {
-            self.maintenance.request_review();
+            self.upkeep.request_review();
         }
         Ok(())
     }
 
     fn wants_checkpoint(&self, frees_segments: bool, now: Moment) -> bool {
-        let maintenance = &self.maintenance;
-        let replay = self.appender.bytes_appended - maintenance.appended_at_checkpoint;
+        let upkeep = &self.upkeep;
+        let replay = self.appender.bytes_appended - upkeep.appended_at_checkpoint;
         // A large checkpoint is taken less often, within what start-up and the disk can bear.
-        let (segment, size) = (self.space.geometry.segment, maintenance.checkpoint_size);
+        let (segment, size) = (self.space.geometry.segment, upkeep.checkpoint_size);
         let longest_replay = (32 * size).clamp(2 * segment, 8 * segment).max(2 * size);
-        let pause = match self.is_reclaiming() || maintenance.checkpoints.is_empty() {
+        let pause = match self.is_reclaiming() || upkeep.checkpoints.is_empty() {
             true => Duration::ZERO,
             false => CHECKPOINT_PAUSE * (16 * size / segment).clamp(1, 4) as u32,
         };
-        let newest = maintenance
+        let newest = upkeep
             .checkpoints
             .first()
             .map_or(0, |position| position.segment.0);
         replay >= longest_replay as u64
-            || self.log.name().id.0 > newest + 2 && maintenance.appended_at_checkpoint == 0
-            || (frees_segments || maintenance.checkpoints.len() < 2)
-                && now.since(maintenance.checkpointed_at) >= pause
+            || self.log.name().id.0 > newest + 2 && upkeep.appended_at_checkpoint == 0
+            || (frees_segments || upkeep.checkpoints.len() < 2)
+                && now.since(upkeep.checkpointed_at) >= pause
     }
 
     /// Only sealed segments give room back.

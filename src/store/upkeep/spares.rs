@@ -31,7 +31,7 @@ impl Store {
     pub(super) fn review_spares(&mut self, now: Moment) {
         let has_large_flushes = self.log.usual_flush() >= self.space.geometry.slice() / 32;
         let (active, has_room) = (self.log.name().id, !self.is_full());
-        let spares = &mut self.maintenance.spares;
+        let spares = &mut self.upkeep.spares;
         if spares.active.replace(active).is_some_and(|id| id != active) {
             spares.rolled_at = Some(now);
         }
@@ -42,7 +42,7 @@ impl Store {
                 .is_some_and(|at| now.since(at) < HIGH_RATE_INTERVAL);
         if spares.is_high_rate {
             // Only a review notices that the rate has fallen.
-            self.maintenance.request_review();
+            self.upkeep.request_review();
         } else {
             spares.kept.clear();
         }
@@ -50,7 +50,7 @@ impl Store {
 
     /// Returns whether the retired segment's file is to be left as it is.
     pub(super) fn keep_for_reuse(&mut self, retired: SegmentName) -> Result<bool> {
-        let spares = &mut self.maintenance.spares;
+        let spares = &mut self.upkeep.spares;
         // A deposed owner could still rename such a file into the place of its successor's segment.
         if !spares.is_high_rate || self.space.disk.is_shared() || spares.kept.len() == MAX_KEPT {
             return Ok(false);
@@ -66,15 +66,13 @@ impl Store {
             return spare.advance(&mut self.space);
         }
         // The spare has been opened, so the name of the file that it took over is gone.
-        self.maintenance
-            .deleted
-            .extend(self.maintenance.spares.reused.take());
+        self.upkeep.deleted.extend(self.upkeep.spares.reused.take());
         if self.log.end() <= self.space.geometry.segment / 2 || self.is_full() {
             return Ok(false);
         }
         let id = self.log.next_id();
-        self.maintenance.spares.reused = self.maintenance.spares.kept.pop();
-        self.log.spare = Some(match self.maintenance.spares.reused {
+        self.upkeep.spares.reused = self.upkeep.spares.kept.pop();
+        self.log.spare = Some(match self.upkeep.spares.reused {
             None => Spare::allocate(&mut self.space, id, Need::NewData)?,
             Some(retired) => Spare::reuse(&mut self.space, id, retired)?,
         });

@@ -84,7 +84,7 @@ impl Store {
 
     pub(super) fn start_sweep(&mut self) {
         if !self.is_sweeping() {
-            self.maintenance.sweep.lanes = std::mem::take(&mut self.state.unswept);
+            self.upkeep.sweep.lanes = std::mem::take(&mut self.state.unswept);
         }
     }
 
@@ -95,14 +95,14 @@ impl Store {
     }
 
     fn is_sweeping(&self) -> bool {
-        let Sweep { lanes, present } = &self.maintenance.sweep;
+        let Sweep { lanes, present } = &self.upkeep.sweep;
         present.is_some() || !lanes.is_empty()
     }
 
     fn sweep(&mut self) {
         let mut probes = 0;
         while probes < PROBES_PER_STEP {
-            let (state, sweep) = (&self.state, &mut self.maintenance.sweep);
+            let (state, sweep) = (&self.state, &mut self.upkeep.sweep);
             let mut present = match sweep.present.take() {
                 Some(present) if present.revivals == state.revivals => present,
                 Some(outdated) => LaneSweep::new(state, outdated.lane, outdated.seqs),
@@ -116,7 +116,7 @@ impl Store {
                 Some(next) => present.visit(state, next, &mut probes),
                 None => self.remove_candidates(&mut present, &mut probes),
             }
-            self.maintenance.sweep.present = Some(present).filter(|it| !it.candidates.is_empty());
+            self.upkeep.sweep.present = Some(present).filter(|it| !it.candidates.is_empty());
         }
     }
 

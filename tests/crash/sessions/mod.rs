@@ -175,7 +175,7 @@ fn simulate(seed: u64) {
     }
     let broker = world.run(200, true).expect("a calm run does not fail");
 
-    let story = format!("RESTANTE_SEED={seed}, {from:?} to {to:?}");
+    let case = format!("RESTANTE_SEED={seed}, {from:?} to {to:?}");
     let (publisher, received) = (
         &world.publisher.application,
         &world.subscriber.application.received,
@@ -187,25 +187,25 @@ fn simulate(seed: u64) {
             .copied()
             .filter(|number| seen.insert(*number)),
     );
-    assert!(publisher.unconfirmed.is_empty(), "{story}");
-    assert_eq!(broker.store().damage(), [], "{story}");
+    assert!(publisher.unconfirmed.is_empty(), "{case}");
+    assert_eq!(broker.store().damage(), [], "{case}");
     match (from, to) {
-        (Mqtt { qos: 2 }, Mqtt { qos: 2 }) => assert_eq!(*received, published, "{story}"),
+        (Mqtt { qos: 2 }, Mqtt { qos: 2 }) => assert_eq!(*received, published, "{case}"),
         (Mqtt { qos: 0 }, _) | (Mqtt { qos: 2 }, Mqtt { qos: 0 }) => {
-            assert!(firsts.is_sorted(), "{story}: {received:?}")
+            assert!(firsts.is_sorted(), "{case}: {received:?}")
         }
         (_, Mqtt { qos: 0 }) => assert!(
             firsts.iter().all(|it| published.contains(it)),
-            "{story}: {received:?}"
+            "{case}: {received:?}"
         ),
-        _ => assert_eq!(firsts, published, "{story}"),
+        _ => assert_eq!(firsts, published, "{case}"),
     }
     if (from, to) == (Mqtt { qos: 2 }, Mqtt { qos: 0 }) {
-        assert_eq!(firsts, *received, "{story}");
+        assert_eq!(firsts, *received, "{case}");
     }
     assert!(
         !received.is_empty() || published.len() < 20,
-        "{story}: nothing arrives"
+        "{case}: nothing arrives"
     );
 }
 

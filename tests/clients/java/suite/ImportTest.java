@@ -7,7 +7,6 @@ import static org.junit.jupiter.api.Assertions.assertTrue;
 
 import fixture.ActiveMq;
 import fixture.Broker;
-import fixture.Expect;
 import fixture.BrokerTest;
 import fixture.Client;
 import fixture.Expect;
