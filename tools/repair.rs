@@ -121,7 +121,8 @@ fn commit(directory: &Path, findings: Findings) -> io::Result<()> {
     flush(directory)
 }
 
-/// Every step can be done again. While `old` is there, the directory's files are still the old ones.
+/// Every step can be done again. While `old` is there, the directory's files are still the old
+/// ones.
 fn exchange(directory: &Path) -> io::Result<Report> {
     let repair = directory.join(UNFINISHED_REPAIR);
     let mut report: Report = serde_json::from_slice(&fs::read(repair.join(REPORT))?)?;

@@ -68,7 +68,8 @@ pub fn salvage(disk: &mut dyn Disk, refusal: String) -> Result<Loaded, Failure> 
     })
 }
 
-/// Every segment file. The log can be torn from the last segment that shows its predecessor durable.
+/// Every segment file. The log can be torn from the last segment that shows its predecessor
+/// durable.
 fn in_log_order(
     disk: &mut dyn Disk,
     inventory: &Inventory,

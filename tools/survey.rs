@@ -223,7 +223,8 @@ impl Findings {
         }
     }
 
-    /// A missing index is no damage: not every segment has one, and the broker builds what it lacks.
+    /// A missing index is no damage: not every segment has one, and the broker builds what it
+    /// lacks.
     fn check_index(&mut self, disk: &mut dyn Disk, segment: SegmentName) -> Result<(), Failure> {
         if let Some(file) = disk.open(&segment.index_file())? {
             let listing = Listing::read(file.bytes(), segment.salt);

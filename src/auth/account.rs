@@ -37,7 +37,8 @@ impl Account {
     /// `address` is one part of a composite. A pattern needs the right on all that it can match.
     ///
     /// The name of a temporary destination cannot be known in advance, so publishing and
-    /// subscribing to one by name need no grant. The broker sees to it that only its owner reads it.
+    /// subscribing to one by name need no grant. The broker sees to it that only its owner reads
+    /// it.
     pub fn may(&self, right: Right, address: Address<&str>) -> bool {
         if address.kind.is_temporary() {
             let over_all = |right| {

@@ -1,5 +1,6 @@
 //! Advisories: news of destinations and consumers, under the topics that ActiveMQ gives them. A
-//! watcher hears only of destinations on which its user has a right. Without watchers they cost nothing.
+//! watcher hears only of destinations on which its user has a right. Without watchers they cost
+//! nothing.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
@@ -229,7 +230,8 @@ impl Watcher {
             .expect("a watcher ends with its connection")
             .identity();
         let destination = advisory.destination.borrowed();
-        // Anybody may use a temporary destination whose name it knows, so that is no sign of a right.
+        // Anybody may use a temporary destination whose name it knows, so that is no sign of a
+        // right.
         let counts = |right: &&Right| {
             !destination.kind.is_temporary() || matches!(right, Right::Monitor | Right::Admin)
         };

@@ -176,7 +176,8 @@ impl Connections {
         Some(connection)
     }
 
-    /// Makes the connection the holder of its client ID, unless it needs none. The error is the holder.
+    /// Makes the connection the holder of its client ID, unless it needs none. The error is the
+    /// holder.
     pub fn claim_client_id(&mut self, id: ConnectionId) -> Result<(), &Connection> {
         let connection = &self.by_id[&id];
         let Some(client_id) = connection
@@ -249,7 +250,8 @@ impl Connections {
         self.watching_temporaries.insert(id);
     }
 
-    /// The notice is queued at once, because it has to precede any message that names the destination.
+    /// The notice is queued at once, because it has to precede any message that names the
+    /// destination.
     pub fn announce_new_temporary(&mut self, address: &Address) {
         self.ended_temporaries.remove(address);
         self.announce(address, true);

@@ -14,7 +14,8 @@ pub struct Problem {
 }
 
 impl Broker {
-    /// It is empty when the broker is healthy. Names and files are only for a `viewer` who may see them.
+    /// It is empty when the broker is healthy. Names and files are only for a `viewer` who may see
+    /// them.
     pub fn problems(&self, viewer: Option<&Operator>) -> Vec<Problem> {
         let core = &self.core;
         let sees_all = viewer.is_some_and(Operator::sees_everything);

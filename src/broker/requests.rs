@@ -51,8 +51,8 @@ pub struct Login {
     pub resends: bool,
     /// Overrides the configured client ID policy.
     pub unrestricted_client_id: Option<bool>,
-    /// The client ID is claimed only by the first unshared durable, since the client's library makes
-    /// one up and gives it to all its connections.
+    /// The client ID is claimed only by the first unshared durable, since the client's library
+    /// makes one up and gives it to all its connections.
     pub claims_client_id_late: bool,
     /// The topics that it creates are removed when they have been unused for this long, unless the
     /// configuration says otherwise.

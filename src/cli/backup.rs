@@ -197,8 +197,8 @@ impl Copier {
         )
     }
 
-    /// Writes the file into the incoming folder, and returns its length. The first `kept` bytes come
-    /// from the earlier backup. `None` if the broker has no such file.
+    /// Writes the file into the incoming folder, and returns its length. The first `kept` bytes
+    /// come from the earlier backup. `None` if the broker has no such file.
     fn copy(&mut self, name: &str, kept: u64) -> Result<Option<u64>, Failure> {
         let Some(mut chunk) = self.fetch(name, kept, BACKUP_CHUNK_BYTES)? else {
             return Ok(None);

@@ -99,13 +99,19 @@ fn start_log(matches: &Matches) -> Result<(), Failure> {
         env_logger::Env::default().default_filter_or("info,rustls=off"),
     );
     match matches.opt_str("log-format").as_deref() {
-  None | Some("text") => builder.format_target(false).format_timestamp_millis(),
-  Some("json") => builder.format(|out, record| {
-    let line = serde_json::json!({ "time": out.timestamp_millis().to_string(), "level": record.level().as_str(), "target": record.target(), "message": record.args().to_string() });
-    writeln!(out, "{line}")
-  }),
-  Some(_) => return Err(usage("--log-format is text or json")),
-}.init();
+        None | Some("text") => builder.format_target(false).format_timestamp_millis(),
+        Some("json") => builder.format(|out, record| {
+            let line = serde_json::json!({
+                "time": out.timestamp_millis().to_string(),
+                "level": record.level().as_str(),
+                "target": record.target(),
+                "message": record.args().to_string(),
+            });
+            writeln!(out, "{line}")
+        }),
+        Some(_) => return Err(usage("--log-format is text or json")),
+    };
+    builder.init();
     Ok(())
 }
 

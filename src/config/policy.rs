@@ -89,7 +89,8 @@ const DISTRIBUTIONS: &Choices<Option<Distribution>> = &[
 ];
 
 pub(super) fn parse_overflow(text: &str) -> Result<Overflow, String> {
-    // EMS's default refuses what is sent to a queue. On a topic it drops it, which is never done here.
+    // EMS's default refuses what is sent to a queue. On a topic it drops it, which is never done
+    // here.
     if same_word(text, "default") {
         return Ok(Overflow::RejectIncoming);
     }
@@ -229,8 +230,8 @@ impl DestinationPolicy {
         self.retain_for.is_some() || self.retain_bytes.is_some()
     }
 
-    /// How long a message waits that has been delivered this many times. It is a day at most, unless
-    /// a setting says more.
+    /// How long a message waits that has been delivered this many times. It is a day at most,
+    /// unless a setting says more.
     pub fn delay_after(&self, deliveries: u32) -> Duration {
         let first = self.redelivery_delay.unwrap_or_default();
         let longest = self

@@ -61,7 +61,9 @@ struct Table {
 const TABLE: &[Field<Table>] = &[
     field!(from, parse: |text| parse_pattern(text).map(Some)),
     field!(to, list: parse_pattern),
-    field!(selector, parse: |text: &str| Ok(Some(text.to_owned()).filter(|it| !it.trim().is_empty()))),
+    field!(selector, parse: |text: &str| {
+        Ok(Some(text.to_owned()).filter(|it| !it.trim().is_empty()))
+    }),
     field!(forward_only, parse: parse_boolean),
 ];
 

@@ -1,7 +1,7 @@
 //! What a message's plain JSON leaves out, and the way back from both to the same message.
 //!
-//! `types` mirrors the shape of the values, with a type's name in the place of each. A value without
-//! one is read as a message that is sent by JSON would have it.
+//! `types` mirrors the shape of the values, with a type's name in the place of each. A value
+//! without one is read as a message that is sent by JSON would have it.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;

@@ -68,8 +68,8 @@ impl<'a> MessageId<'a> {
     /// Starts the connection part of the ids that the broker makes itself.
     pub const BROKER_PREFIX: &'static str = "ID:restante-";
 
-    /// For a copy that the broker has made, the id that it reads as, in the fields that it came from.
-    /// This is for clients that ignore `foreign`.
+    /// For a copy that the broker has made, the id that it reads as, in the fields that it came
+    /// from. This is for clients that ignore `foreign`.
     pub fn original(self) -> Self {
         let parse = |text: &'a str| {
             let mut parts = text.rsplitn(4, ':');

@@ -56,7 +56,8 @@ pub trait Session: Send {
     /// Handles one frame. For a malformed one it writes its last words, and closes the output.
     fn step(&mut self, input: &[u8], context: &mut Context<'_>) -> Step;
 
-    /// The request that was [`Completion::Pending`](crate::broker::Completion::Pending) has finished.
+    /// The request that was [`Completion::Pending`](crate::broker::Completion::Pending) has
+    /// finished.
     fn on_finished(&mut self, outcome: Result<(), Refusal>, context: &mut Context<'_>);
 
     /// This is called while the broker dispatches, so it cannot call the broker back.
@@ -68,7 +69,8 @@ pub trait Session: Send {
         true
     }
 
-    /// How much input it has taken and still holds, which counts against `limits.max_buffered_bytes`.
+    /// How much input it has taken and still holds, which counts against
+    /// `limits.max_buffered_bytes`.
     fn held_input(&self) -> usize {
         0
     }

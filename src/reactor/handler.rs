@@ -68,7 +68,8 @@ pub struct Controls {
     pub wake_at: Option<Instant>,
     /// The input that the owner has taken and still holds. It counts as the connection's own does.
     pub held_input: usize,
-    /// The reactor puts here the subject of the peer's verified certificate, before its first input.
+    /// The reactor puts here the subject of the peer's verified certificate, before its first
+    /// input.
     pub certificate_subject: Option<String>,
 }
 

@@ -5,7 +5,8 @@ use super::memory::Memory;
 use super::transport::{Source, TLS_SURPLUS};
 use super::{Ending, Handler, Reactor, SocketId, find};
 
-/// What one connection may bring in a turn. A larger burst is flushed in part while the rest is read.
+/// What one connection may bring in a turn. A larger burst is flushed in part while the rest is
+/// read.
 pub(super) const READ_BUDGET: usize = 160 << 10;
 /// What all connections together may cost in a turn. Those not reached go first in the next.
 const TURN_BUDGET: usize = 200 << 10;

@@ -56,7 +56,8 @@ impl<T> Reactor<T> {
         self.stop.handle.clone()
     }
 
-    /// For the rest of the process's life, SIGINT and SIGTERM ask for a stop, and SIGHUP for a reload.
+    /// For the rest of the process's life, SIGINT and SIGTERM ask for a stop, and SIGHUP for a
+    /// reload.
     pub fn handle_signals(&self) -> io::Result<()> {
         signal_hook::low_level::pipe::register(SIGHUP, self.reload.handle.0.try_clone()?)?;
         for signal in [SIGINT, SIGTERM] {
@@ -82,8 +83,8 @@ impl<T> Reactor<T> {
         }
     }
 
-    /// This is for after [`Self::end_all`] and the last flush. It writes what is left, and waits for the peers to hang
-    /// up, for at most `timeout`.
+    /// This is for after [`Self::end_all`] and the last flush. It writes what is left, and waits
+    /// for the peers to hang up, for at most `timeout`.
     pub fn drain(mut self, timeout: Duration) -> io::Result<()> {
         let deadline = Instant::now() + timeout;
         loop {

@@ -13,8 +13,8 @@ use rustls::server::WebPkiClientVerifier;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use x509_cert::der::Decode;
 
-/// The certificate's file may go on with intermediates. A client need not show a certificate, but one
-/// that does has to be trusted.
+/// The certificate's file may go on with intermediates. A client need not show a certificate, but
+/// one that does has to be trusted.
 pub fn server_config(
     TlsFiles {
         certificate,

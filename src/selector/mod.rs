@@ -29,7 +29,8 @@ pub const MAX_SEARCHING_PATTERNS: usize = 256;
 /// How ActiveMQ lets a selector ask for `converts_text` itself.
 const CONVERSION_PREFIX: &str = "convert_string_expressions:";
 
-/// Selectors that differ only in spacing, letter case of keywords or redundant parentheses are equal.
+/// Selectors that differ only in spacing, letter case of keywords or redundant parentheses are
+/// equal.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Selector {
     tree: tree::Tree,

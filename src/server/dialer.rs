@@ -87,8 +87,8 @@ impl Dialer {
         Ok(Self { links })
     }
 
-    /// Takes over what a reload has prepared. Unless the links differ, they stay connected, and only
-    /// trust the new authorities from their next connection on.
+    /// Takes over what a reload has prepared. Unless the links differ, they stay connected, and
+    /// only trust the new authorities from their next connection on.
     pub fn succeed(
         &mut self,
         new: Self,

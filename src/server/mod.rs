@@ -58,7 +58,8 @@ impl Server {
         Self::with_config(Config::parse(config).map_err(invalid)?, None)
     }
 
-    /// Where clients connect, in the order of `listen`. A standby binds these only when it takes over.
+    /// Where clients connect, in the order of `listen`. A standby binds these only when it takes
+    /// over.
     pub fn client_addresses(&self) -> &[SocketAddr] {
         &self.client_addresses
     }

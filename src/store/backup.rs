@@ -1,4 +1,5 @@
-//! The files that make a consistent copy of a running store. None is deleted while it is being copied.
+//! The files that make a consistent copy of a running store. None is deleted while it is being
+//! copied.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -41,8 +41,8 @@ impl Store {
         self.move_cursor(cursor, Change::Settled(cause), message.extent());
     }
 
-    /// Settles messages that a filter keeps out. Filtering again gives the same result, so on a full
-    /// disk this is only a hint that checkpoints keep, and spends none of the reserve.
+    /// Settles messages that a filter keeps out. Filtering again gives the same result, so on a
+    /// full disk this is only a hint that checkpoints keep, and spends none of the reserve.
     pub fn filter_out(&mut self, cursor: CursorId, extent: Extent) {
         let change = Change::Settled(Cause::Filtered);
         if self.is_full() {

@@ -176,7 +176,8 @@ impl Log {
         if !is_worthwhile || self.prezeroed > self.end() + 2 * self.usual_flush {
             return Ok(());
         }
-        // The page cache makes its folios as large as the writes, and a flush writes a mapped one whole.
+        // The page cache makes its folios as large as the writes, and a flush writes a mapped one
+        // whole.
         let piece = (1 << self.usual_flush.ilog2()).max(PAGE);
         let zeros = vec![0; piece];
         let start = self.prezeroed.max(self.end().next_multiple_of(PAGE));

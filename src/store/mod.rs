@@ -3,7 +3,8 @@
 //! `format` lays the files out, `state` is what the records add up to, and `disk` is the way to
 //! the files. The other modules each give [`Store`] one of its abilities.
 //!
-//! These invariants hold between any two calls, and [`Store::check_invariants`] tests the last four.
+//! These invariants hold between any two calls, and [`Store::check_invariants`] tests the last
+//! four.
 //!
 //! 1. The state changes only by applying records, in the same way while running and in recovery.
 //!    The exceptions are hints that recovery can do without, and say so.
@@ -123,7 +124,8 @@ impl Store {
         self.space.is_full || !self.space.takes_new_data()
     }
 
-    /// The bytes of the listed segments, the next one and the reserve; indexes and checkpoints aside.
+    /// The bytes of the listed segments, the next one and the reserve; indexes and checkpoints
+    /// aside.
     pub fn disk_bytes(&self) -> u64 {
         let sealed = self
             .state

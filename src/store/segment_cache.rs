@@ -13,7 +13,8 @@ use super::format::names::SegmentName;
 const MAX_OPEN_SEGMENTS: usize = 48;
 const WINDOW_BYTES: usize = 512 << 10;
 const READ_AHEAD_BYTES: usize = 2 << 20;
-/// After this many looks the reader waits for the drive, since the pages may be evicted as they come.
+/// After this many looks the reader waits for the drive, since the pages may be evicted as they
+/// come.
 const MAX_MISSES: u32 = 500;
 
 pub struct Opened {

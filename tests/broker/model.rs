@@ -108,7 +108,10 @@ impl Model {
 
     pub fn commit_acks(&mut self, ended: u64) {
         for backlog in self.backlogs.values_mut() {
-            backlog.owed.retain(|owed| !matches!(owed.place, Place::Acknowledged { transaction, .. } if transaction == ended));
+            backlog.owed.retain(|owed| match owed.place {
+                Place::Acknowledged { transaction, .. } => transaction != ended,
+                _ => true,
+            });
         }
     }
 

@@ -185,7 +185,8 @@ fn messages_whose_destination_is_lost_go_to_a_queue_of_their_own() {
     );
 }
 
-/// Undoes a finished repair's renames in reverse, which gives the states that it can be interrupted in.
+/// Undoes a finished repair's renames in reverse, which gives the states that it can be interrupted
+/// in.
 #[test]
 fn wherever_it_is_interrupted_the_broker_refuses_and_a_second_run_finishes() {
     for undone in (0..).step_by(5) {

@@ -135,7 +135,8 @@ fn convert_broker(broker: Element<'_>, plan: &mut Plan) {
     }
 }
 
-/// What a virtual destination takes its messages from, unless it is the virtual topic that is built in.
+/// What a virtual destination takes its messages from, unless it is the virtual topic that is built
+/// in.
 fn routed_source(element: Element<'_>) -> Option<Address> {
     let name = element.take("name").unwrap_or_else(|| ">".into());
     let is_built_in = name.starts_with("VirtualTopic.")
@@ -205,9 +206,21 @@ fn convert_composite(
             let goes_on = sources
                 .iter()
                 .any(|source| source.borrowed().covers(to.borrowed()));
-            match plan.route(&Route { from: from.clone(), to, selector: selector.clone(), forward_only }) {
-                Ok(()) if goes_on => target.settle(Fate::Unsupported, "it gets its copy, but a copy is not routed again: add routes to the final targets"),
-                Ok(()) if forward_only && selector.is_some() => target.settle(Fate::Carried, "what no route takes stays in the source"),
+            let route = Route {
+                from: from.clone(),
+                to,
+                selector: selector.clone(),
+                forward_only,
+            };
+            match plan.route(&route) {
+                Ok(()) if goes_on => target.settle(
+                    Fate::Unsupported,
+                    "it gets its copy, but a copy is not routed again: \
+                     add routes to the final targets",
+                ),
+                Ok(()) if forward_only && selector.is_some() => {
+                    target.settle(Fate::Carried, "what no route takes stays in the source")
+                }
                 outcome => target.carry(outcome),
             }
         }

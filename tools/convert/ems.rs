@@ -20,7 +20,8 @@ const NEEDLESS_SETTINGS: &str = "users groups topics queues acl_list factories r
     statistics detailed_statistics rate_interval server_rate_interval statistics_cleanup_interval max_stat_memory \
     flow_control track_message_ids track_correlation_ids server";
 
-/// Each file's usual name, and the setting that can give it another. Durables come after their topics.
+/// Each file's usual name, and the setting that can give it another. Durables come after their
+/// topics.
 const FILES: [(&str, &str); 9] = [
     ("acl", "acl_list"),
     ("bridges", "bridges"),

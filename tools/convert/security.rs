@@ -170,7 +170,8 @@ fn read_jaas_files([users, groups]: [PathBuf; 2], plan: &mut Plan) -> Result<(),
     Ok(())
 }
 
-/// ActiveMQ's `admin` is the right to create a destination by using it, which is part of the other two here.
+/// ActiveMQ's `admin` is the right to create a destination by using it, which is part of the other
+/// two here.
 fn convert_entry(entry: Element<'_>, plan: &mut Plan) -> Result<&'static str, String> {
     let (creators, mut note) = (
         Vec::from_iter(list(&entry.take("admin").unwrap_or_default())),
@@ -203,8 +204,11 @@ fn convert_entry(entry: Element<'_>, plan: &mut Plan) -> Result<&'static str, St
             }
         }
     }
-    match patterns.iter().any(|it| it.name.starts_with("Consumer.")) && entry.node.has_attribute("read") {
-        true => Err("it is carried over, but a reader of a virtual topic's queue also needs subscribe on that topic".into()),
-        false => Ok(note),
+    let has_virtual_queue = patterns.iter().any(|it| it.name.starts_with("Consumer."));
+    if has_virtual_queue && entry.node.has_attribute("read") {
+        let caveat = "it is carried over, but a reader of a virtual topic's queue \
+                      also needs subscribe on that topic";
+        return Err(caveat.into());
     }
+    Ok(note)
 }

@@ -44,7 +44,8 @@ impl<'a> Element<'a> {
             .filter(|element| names.contains(&element.name()))
     }
 
-    /// The attribute, with its placeholders filled in. One that has an unknown placeholder stays untaken.
+    /// The attribute, with its placeholders filled in. One that has an unknown placeholder stays
+    /// untaken.
     pub fn take(self, attribute: &str) -> Option<String> {
         let mut value = self.node.attribute(attribute)?.to_owned();
         for (name, filling) in &self.account.placeholders {

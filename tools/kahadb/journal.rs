@@ -144,7 +144,8 @@ impl Journal {
     }
 }
 
-/// The records of the batch that the bytes start with, if it is whole. ActiveMQ can be told to write 0 as the checksum.
+/// The records of the batch that the bytes start with, if it is whole. ActiveMQ can be told to
+/// write 0 as the checksum.
 fn batch(bytes: &[u8]) -> Option<&[u8]> {
     let (length, rest) = bytes.strip_prefix(BATCH_MARK)?.split_first_chunk()?;
     let (checksum, rest) = rest.split_first_chunk()?;

@@ -1,8 +1,8 @@
 //! `restante-tools import-kahadb`: makes a store of what a stopped or killed ActiveMQ holds.
 //!
-//! As ActiveMQ does when it starts, this takes the index and then replays the journal from where the
-//! index ends. The journal alone is not enough, because ActiveMQ's clean-up deletes the records of
-//! commits and unsubscribes while it keeps older ones.
+//! As ActiveMQ does when it starts, this takes the index and then replays the journal from where
+//! the index ends. The journal alone is not enough, because ActiveMQ's clean-up deletes the records
+//! of commits and unsubscribes while it keeps older ones.
 
 mod contents;
 mod index;
@@ -128,7 +128,8 @@ fn run(matches: &Matches) -> Result<(), Failure> {
     )
 }
 
-/// A running ActiveMQ holds a record lock on this file. The shared one taken here keeps it from starting.
+/// A running ActiveMQ holds a record lock on this file. The shared one taken here keeps it from
+/// starting.
 fn refuse_if_running(source: &Path) -> Result<Option<std::fs::File>, Failure> {
     let Ok(file) = std::fs::File::open(source.join("lock")) else {
         return Ok(None);
@@ -192,7 +193,8 @@ fn read_stores(source: &Path) -> Result<Vec<Contents>, Failure> {
     Ok(stores)
 }
 
-/// ActiveMQ keeps it in `data/BROKER_NAME/scheduler`, and its messages in `data/kahadb` or `data/BROKER_NAME/KahaDB`.
+/// ActiveMQ keeps it in `data/BROKER_NAME/scheduler`, and its messages in `data/kahadb` or
+/// `data/BROKER_NAME/KahaDB`.
 fn find_scheduler(source: &Path) -> Result<Option<PathBuf>, Failure> {
     let data = source
         .canonicalize()

@@ -153,7 +153,8 @@ impl<'a> Writer<'a> {
         Ok(self.rows)
     }
 
-    /// Messages are written in the order of the journal, which a wildcard durable then sees across its topics.
+    /// Messages are written in the order of the journal, which a wildcard durable then sees across
+    /// its topics.
     fn write_contents(&mut self, contents: &'a Contents) -> Result<(), Failure> {
         let acks = self.gather_prepared(contents);
         let mut sources = Vec::new();
@@ -282,7 +283,8 @@ impl<'a> Writer<'a> {
         Ok(Some(self.destinations[address]))
     }
 
-    /// Creates the destination and its durables. Returns its subscriptions, each durable with ActiveMQ's key for it.
+    /// Creates the destination and its durables. Returns its subscriptions, each durable with
+    /// ActiveMQ's key for it.
     fn declare(
         &mut self,
         contents: &Contents,

@@ -231,7 +231,8 @@ impl Client<'_> {
         self.durably(|broker, id| broker.disconnect(id, seen));
     }
 
-    /// Ends a login that has only tried a password, so that the connection can log in with a client ID.
+    /// Ends a login that has only tried a password, so that the connection can log in with a client
+    /// ID.
     pub fn log_out_to_log_in(&mut self) {
         self.broker.disconnect(self.state.id, Seen::Nothing);
     }
@@ -295,8 +296,8 @@ impl Client<'_> {
         self.audited(outcome)
     }
 
-    /// A refusal inside a transaction leaves it open; see [`Self::fail_transaction`]. A send that has
-    /// to wait for room is deferred, and never pending.
+    /// A refusal inside a transaction leaves it open; see [`Self::fail_transaction`]. A send that
+    /// has to wait for room is deferred, and never pending.
     pub fn publish(
         &mut self,
         to: Address<&str>,
@@ -311,7 +312,8 @@ impl Client<'_> {
         })
     }
 
-    /// Publishes, and in the same atomic group gives the connection's session an empty note of this name.
+    /// Publishes, and in the same atomic group gives the connection's session an empty note of this
+    /// name.
     pub fn publish_with_note(
         &mut self,
         to: Address<&str>,
@@ -326,7 +328,8 @@ impl Client<'_> {
         })
     }
 
-    /// It is pending until none of the connection's sends waits for room. A goodbye comes after this.
+    /// It is pending until none of the connection's sends waits for room. A goodbye comes after
+    /// this.
     pub fn finish_sends(&mut self) -> Completion {
         self.state.is_waiting = self.broker.blocked.holds(self.state.id, None);
         if !self.state.is_waiting {
@@ -479,7 +482,8 @@ impl Client<'_> {
             .begin(&mut self.broker.core, self.state.id, &identity, transaction)
     }
 
-    /// For a refusal that the client was not waiting to hear. The transaction can then only roll back.
+    /// For a refusal that the client was not waiting to hear. The transaction can then only roll
+    /// back.
     pub fn fail_transaction(&mut self, transaction: &TransactionId, cause: &Refusal) {
         if let Ok(identity) = self.identity() {
             self.broker.transactions.set_rollback_only(
@@ -538,7 +542,8 @@ impl Client<'_> {
         })
     }
 
-    /// One-phase or two-phase. It is pending while a large transaction's messages take their places.
+    /// One-phase or two-phase. It is pending while a large transaction's messages take their
+    /// places.
     pub fn commit(&mut self, transaction: &TransactionId) -> Result<Completion, Refusal> {
         let identity = self.identity()?;
         if let deferred @ Completion::Deferred(_) = self.after_sends_of(transaction, Sequel::Commit)

@@ -76,8 +76,9 @@ pub fn settle(core: &mut Core, released: &[Unacked], cause: Cause) {
     }
 }
 
-/// Returns deliveries to their subscriptions. Those that were received count as delivered once more.
-/// A message that is only on the heap has no subscription to go back to, and counts as dropped.
+/// Returns deliveries to their subscriptions. Those that were received count as delivered once
+/// more. A message that is only on the heap has no subscription to go back to, and counts as
+/// dropped.
 pub fn give_back(core: &mut Core, released: &[Unacked]) {
     for seen in [true, false] {
         return_extents(

@@ -62,7 +62,8 @@ pub fn dispatch(core: &mut Core, sink: &mut dyn EventSink) {
     let mut budget = Budget::of(effort.min(MAX_EFFORT));
     let mut follow_ups = Vec::new();
     while !budget.is_spent() {
-        // Messages that have come back go ahead of later ones, so every consumer hears of them first.
+        // Messages that have come back go ahead of later ones, so every consumer hears of them
+        // first.
         if core.consumers.ready.is_empty() || core.consumers.has_urgent_offers {
             core.consumers.advance_offers(&core.store);
         }
@@ -373,7 +374,8 @@ impl Dispatcher<'_> {
             store.revision().next()
         };
         let fence = match (role.is_link(), message.persistent) {
-            // Whatever the policy, another broker must not learn of a stamp that a crash can take back.
+            // Whatever the policy, another broker must not learn of a stamp that a crash can take
+            // back.
             (true, _) => self.flush.strict_fence(revision),
             (false, true) => self.flush.fence(revision, store),
             (false, false) => Revision::default(),
@@ -392,7 +394,8 @@ impl Dispatcher<'_> {
         match (ownership, group, message.group_sequence < 0) {
             (Ownership::Own(claim), Some(group), true) => {
                 group.give_up(cursor.subscription, consumer, claim);
-                // The others may also have passed over earlier messages that this consumer did not select.
+                // The others may also have passed over earlier messages that this consumer did not
+                // select.
                 let from = if consumer.filter.is_none() {
                     seq
                 } else {
@@ -426,7 +429,8 @@ impl Dispatcher<'_> {
         true
     }
 
-    /// Applies the subscription's filter to a message that dispatch reaches before the scanner does.
+    /// Applies the subscription's filter to a message that dispatch reaches before the scanner
+    /// does.
     fn passes_filter(&mut self, cursor: CursorId, located: &Located) -> bool {
         let Some(filter) = self.subscriptions.filter(cursor.subscription) else {
             return true;

@@ -348,7 +348,8 @@ fn mark_backlog_readable(core: &mut Core, id: ConsumerId, subscription: Subscrip
     }
 }
 
-/// The parts by which a consumer without a durable may come to read a destination that is created later.
+/// The parts by which a consumer without a durable may come to read a destination that is created
+/// later.
 fn open_ended_parts(consumer: &Consumer) -> impl Iterator<Item = Address<&str>> {
     let is_direct = !matches!(consumer.role, Role::Durable(_) | Role::Forwarder(_));
     let parts = consumer.spec.address.borrowed().parts();

@@ -237,7 +237,8 @@ impl Consumers {
         }
     }
 
-    /// Takes the selected deliveries from their consumer as consumed, and appends them to `released`.
+    /// Takes the selected deliveries from their consumer as consumed, and appends them to
+    /// `released`.
     pub fn release(&mut self, id: ConsumerId, selection: Selection, released: &mut Vec<Unacked>) {
         self.change_unacked(id, |unacked| unacked.release_consumed(selection, released));
     }

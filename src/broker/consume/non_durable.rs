@@ -163,7 +163,8 @@ pub fn fan_out(core: &mut Core, id: DestinationId, message: &Message<'_>, stored
     }
 }
 
-/// The most that one non-durable backlog may take. It is lower on a small disk, or in a small store.
+/// The most that one non-durable backlog may take. It is lower on a small disk, or in a small
+/// store.
 pub fn backlog_bound(core: &Core) -> u64 {
     let shares = [
         Some(core.store.capacity() / 8),

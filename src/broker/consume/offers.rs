@@ -80,7 +80,8 @@ impl Consumers {
         }
     }
 
-    /// A consumer that knew of only some of a subscription's lanes would break the order between them.
+    /// A consumer that knew of only some of a subscription's lanes would break the order between
+    /// them.
     fn widen_offers(&mut self, subscription: SubscriptionId) {
         for (_, offer) in self
             .offers

@@ -48,8 +48,8 @@ impl Consumers {
         Tag(self.last_tag)
     }
 
-    /// If a consumer of higher priority can take the message, has this one wait until it has looked.
-    /// Going on in another lane meanwhile would break the order.
+    /// If a consumer of higher priority can take the message, has this one wait until it has
+    /// looked. Going on in another lane meanwhile would break the order.
     pub(super) fn follow_leader(&mut self, slot: usize, cursor: CursorId, seq: Seq) -> bool {
         let follower = &self.slab[slot];
         let mut higher = self.groups[&cursor.subscription]

@@ -25,7 +25,8 @@ pub struct Reader {
     places: BTreeMap<CursorId, Place>,
     /// The cursors whose next message has to be looked up.
     dirty: Vec<CursorId>,
-    /// The next message of the other cursors that had one. Another consumer may have taken it since.
+    /// The next message of the other cursors that had one. Another consumer may have taken it
+    /// since.
     heads: BinaryHeap<Head>,
     /// Without this, lanes are merged by log order alone.
     honours_priority: bool,

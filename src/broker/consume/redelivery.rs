@@ -1,5 +1,5 @@
-//! Redelivery with a delay. A message that has failed waits in its subscription as usual, and dispatch
-//! passes over it until its time has come. A restart ends the wait early.
+//! Redelivery with a delay. A message that has failed waits in its subscription as usual, and
+//! dispatch passes over it until its time has come. A restart ends the wait early.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -55,7 +55,8 @@ pub(super) fn delay(core: &mut Core, cursor: CursorId, seqs: Range<Seq>) {
     }
 }
 
-/// Whether a delivery that its consumer has given up on gets another try, instead of becoming a dead letter.
+/// Whether a delivery that its consumer has given up on gets another try, instead of becoming a
+/// dead letter.
 pub(super) fn has_another_try(core: &Core, delivery: &Unacked) -> bool {
     let Item::Stored { cursor, seq, .. } = delivery.item else {
         return false;

@@ -250,7 +250,8 @@ impl UnackedQueue {
         in_doubt
     }
 
-    /// A range that holds more than its count does not mean what it spans, so only its ends are certain.
+    /// A range that holds more than its count does not mean what it spans, so only its ends are
+    /// certain.
     fn certain_in_order(&mut self, first: Option<usize>, last: usize, count: usize) -> Vec<usize> {
         let span = self.held_within(if count <= 1 { last } else { first.unwrap_or(0) }..last + 1);
         if !span.is_empty() && span.len() <= count.max(1) {
@@ -261,8 +262,9 @@ impl UnackedQueue {
     }
 
     /// A client hands its application the oldest message that it has, or the oldest of the highest
-    /// priority, and the broker cannot tell which. Either way, having got one message implies having
-    /// got all earlier ones of at least its priority. The rest follows from the count, or stays in doubt.
+    /// priority, and the broker cannot tell which. Either way, having got one message implies
+    /// having got all earlier ones of at least its priority. The rest follows from the count, or
+    /// stays in doubt.
     fn certain_by_priority(
         &mut self,
         first: Option<usize>,

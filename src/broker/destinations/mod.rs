@@ -80,7 +80,8 @@ impl Destination {
     }
 }
 
-/// A destination without a name, whose messages count as those of a named one. It has one subscription.
+/// A destination without a name, whose messages count as those of a named one. It has one
+/// subscription.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Side {
     pub parent: DestinationId,

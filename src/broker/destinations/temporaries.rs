@@ -17,7 +17,8 @@ const MAX_PER_CONNECTION: usize = 10_000;
 const MAX_PREFIXES_PER_USER: usize = 10_000;
 
 /// Clients name a temporary destination by their connection's id, a colon and a number, so a user
-/// owns all the names with one prefix. The store has each prefix's user; this has their order of use.
+/// owns all the names with one prefix. The store has each prefix's user; this has their order of
+/// use.
 #[derive(Default)]
 pub struct TemporaryNames {
     by_user: BTreeMap<String, BTreeMap<u64, String>>,

@@ -28,7 +28,8 @@ impl Totals {
             for lane in core.store.lanes_of(id) {
                 let mut outcomes = lane.outcomes();
                 if is_delayed {
-                    // A delayed message counts when it is published, or when it leaves for another cause.
+                    // A delayed message counts when it is published, or when it leaves for another
+                    // cause.
                     outcomes[Cause::Consumed] = 0;
                 }
                 totals.add(Self {

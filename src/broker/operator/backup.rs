@@ -1,4 +1,5 @@
-//! The broker's part in a backup: it names a consistent set of files, and keeps them until they are read.
+//! The broker's part in a backup: it names a consistent set of files, and keeps them until they are
+//! read.
 
 use std::ops::Range;
 use std::task::Poll;

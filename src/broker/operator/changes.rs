@@ -295,7 +295,8 @@ pub(super) fn changed(
     Ok(properties)
 }
 
-/// Naming a dead letter queue lets messages into it, so it takes the right to every queue that the name can become.
+/// Naming a dead letter queue lets messages into it, so it takes the right to every queue that the
+/// name can become.
 pub(super) fn require_right_to_dead_letters(
     operator: &Operator,
     source: Address<&str>,

@@ -133,7 +133,10 @@ impl Slice<'_> {
             .parse()
             .ok()
             .and_then(|xid| self.broker.transactions.staging_of(xid));
-        let is_prepared = |id: &SubscriptionId| matches!(self.broker.core.store.subscription(*id), Some(Subscription::Transaction(it)) if it.phase == Phase::Prepared);
+        let is_prepared = |id: &SubscriptionId| {
+            let staging = self.broker.core.store.subscription(*id);
+            matches!(staging, Some(Subscription::Transaction(it)) if it.phase == Phase::Prepared)
+        };
         found
             .filter(is_prepared)
             .ok_or_else(|| Denial::Missing(format!("there is no prepared transaction {xid:?}")))

@@ -63,7 +63,8 @@ pub fn with_stored_policies(mut config: Config, store: &Store) -> Config {
 }
 
 impl Slice<'_> {
-    /// The job applies the policy to the destinations that exist. Like a reload, it deletes no message.
+    /// The job applies the policy to the destinations that exist. Like a reload, it deletes no
+    /// message.
     pub fn set_policy(
         &mut self,
         operator: &Operator,

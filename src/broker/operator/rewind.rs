@@ -17,7 +17,8 @@ pub struct RewindPreview {
     durable: SubscriptionId,
     #[serde(skip)]
     to: Timestamp,
-    /// The retention's cursors that are still to be read, with their ends. The last goes on at `from`.
+    /// The retention's cursors that are still to be read, with their ends. The last goes on at
+    /// `from`.
     #[serde(skip)]
     cursors: Vec<(CursorId, Seq)>,
     #[serde(skip)]
@@ -27,7 +28,8 @@ pub struct RewindPreview {
     pub rewound: u64,
     /// When the oldest retained message was stored.
     pub earliest: Option<Timestamp>,
-    /// The backlog would be over its topic's limit, so that publishers are refused or messages dropped.
+    /// The backlog would be over its topic's limit, so that publishers are refused or messages
+    /// dropped.
     pub over_limit: bool,
 }
 

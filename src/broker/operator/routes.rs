@@ -99,7 +99,8 @@ impl Slice<'_> {
         Ok(())
     }
 
-    /// Whether the route is from the config file, if it exists. It takes the admin right on both ends.
+    /// Whether the route is from the config file, if it exists. It takes the admin right on both
+    /// ends.
     fn find_route(
         &self,
         operator: &Operator,

@@ -222,7 +222,8 @@ impl SubscriptionLabel {
         }
     }
 
-    /// The label, and what the subscription reads if that has a name. `None` if the operator may not see it.
+    /// The label, and what the subscription reads if that has a name. `None` if the operator may
+    /// not see it.
     pub(super) fn of(
         core: &Core,
         operator: &Operator,

@@ -1,5 +1,6 @@
 //! Deleting, moving and copying single messages, which covers replaying dead letters and restoring
-//! set-aside backlogs. A message leaves one backlog in the same atomic group as it enters the other.
+//! set-aside backlogs. A message leaves one backlog in the same atomic group as it enters the
+//! other.
 
 use serde::Serialize;
 
@@ -286,7 +287,8 @@ impl Slice<'_> {
 #[derive(Clone, Copy)]
 pub struct Incoming<'a> {
     pub message: &'a Message<'a>,
-    /// For a durable it counts as a message of this topic, or else of the first that the durable reads.
+    /// For a durable it counts as a message of this topic, or else of the first that the durable
+    /// reads.
     pub topic: Option<Address<&'a str>>,
     /// It is delayed until then.
     pub due: Option<Timestamp>,

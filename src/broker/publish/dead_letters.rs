@@ -65,7 +65,8 @@ pub(in crate::broker) fn dead_letter_delivered(
             let located = core.store.locate(cursor.lane, *seq);
             let Some(encoded) = located.and_then(|located| copy_of(&mut core.store, &located))
             else {
-                // It left its lane while the consumer had it. Coming back, it is counted for that cause.
+                // It left its lane while the consumer had it. Coming back, it is counted for that
+                // cause.
                 consume::return_extents(core, extents_of([delivery]), true);
                 settle(core);
                 return Ok(());

@@ -1,4 +1,5 @@
-//! The ids that the broker gives to messages of its own, and the names by which it remembers producers.
+//! The ids that the broker gives to messages of its own, and the names by which it remembers
+//! producers.
 
 use std::fmt::Write;
 use std::rc::Rc;

@@ -1,4 +1,5 @@
-//! From a publisher to the destinations: checks first, which may refuse, then placing, which cannot.
+//! From a publisher to the destinations: checks first, which may refuse, then placing, which
+//! cannot.
 
 pub mod dead_letters;
 mod ids;
@@ -249,7 +250,8 @@ pub(super) fn room_for_staged(core: &mut Core, staged: &Message<'_>) -> Room {
     (Room::for_message(staged) + Room::for_entry(staged.id.connection.len())) * copies
 }
 
-/// Holds one more message of a scheduled job to the limits. At its home it takes the place of the job.
+/// Holds one more message of a scheduled job to the limits. At its home it takes the place of the
+/// job.
 fn check_repeat(core: &mut Core, message: &Message<'_>) -> Result<(), Refusal> {
     for target in targets_of_staged(core, message)
         .into_iter()

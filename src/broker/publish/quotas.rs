@@ -32,8 +32,8 @@ pub struct Cap {
 }
 
 impl Cap {
-    /// The destination's limit, if it has one and `overflow` is what happens there. Blocking counts as
-    /// rejecting, since either way the message stays out for now.
+    /// The destination's limit, if it has one and `overflow` is what happens there. Blocking counts
+    /// as rejecting, since either way the message stays out for now.
     pub fn of(destination: &Destination, overflow: Overflow) -> Option<Self> {
         let policy = destination.policy();
         Self::new(policy.max_messages, policy.max_bytes)
@@ -265,7 +265,8 @@ pub fn check_store_limit_strictly(core: &mut Core, incoming: Tally) -> Result<()
     }
 }
 
-/// A store that discards cannot discard delayed or retained messages, so they leave half of it to the rest.
+/// A store that discards cannot discard delayed or retained messages, so they leave half of it to
+/// the rest.
 pub fn check_share_of_store(core: &Core, incoming: Tally) -> Result<(), Refusal> {
     let Some(cap) = Cap::of_store(core, Overflow::DiscardOldest) else {
         return Ok(());

@@ -64,7 +64,8 @@ pub struct OpenedSession {
 pub struct StoredSessions {
     stored: BTreeMap<String, StoredSession>,
     deadlines: BTreeSet<(Moment, String)>,
-    /// The connections that have opened a session, each with its client ID and the session's expiry.
+    /// The connections that have opened a session, each with its client ID and the session's
+    /// expiry.
     open: BTreeMap<ConnectionId, (String, Option<Duration>)>,
     /// How many sessions share in each group.
     members: BTreeMap<String, usize>,

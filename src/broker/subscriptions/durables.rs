@@ -73,7 +73,8 @@ pub fn open(
     if !is_same {
         return add(core, &identity, wanted, Some(id));
     }
-    // Conversion is never turned off again, because that could discard backlog that is not yet scanned.
+    // Conversion is never turned off again, because that could discard backlog that is not yet
+    // scanned.
     let conversion = if old.conversion == Conversion::Always {
         old.conversion
     } else {

@@ -13,7 +13,8 @@ use crate::store::catalog::{Durable, SetAside, Subscription};
 use crate::store::{Seq, Store, SubscriptionId};
 use crate::time::Moment;
 
-/// The room that one backlog frees takes about this long to show, so the next is given up no sooner.
+/// The room that one backlog frees takes about this long to show, so the next is given up no
+/// sooner.
 pub const PAUSE_WHEN_SHORT: Duration = Duration::from_secs(3);
 
 pub fn get(store: &Store, id: SubscriptionId) -> Option<&SetAside> {

@@ -139,7 +139,8 @@ impl Transactions {
     /// itself only if it is that one, or shares an open XA transaction with it.
     pub(super) fn roll_back(&mut self, core: &mut Core, key: &Key, by: Option<ConnectionId>) {
         let transaction = self.remove(core, key);
-        // The decision comes first: without it, a restart needs the acknowledged messages in flight.
+        // The decision comes first: without it, a restart needs the acknowledged messages in
+        // flight.
         if let Some(staging) = transaction.staging {
             subscriptions::remove(core, staging.subscription);
         }

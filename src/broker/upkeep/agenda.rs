@@ -53,7 +53,8 @@ impl Task {
 #[derive(Default)]
 pub struct Agenda {
     due: [Moment; Task::ALL.len()],
-    /// The lanes that have got messages which nobody has been told of, with the first and the count.
+    /// The lanes that have got messages which nobody has been told of, with the first and the
+    /// count.
     grown: BTreeMap<LaneId, (Seq, usize)>,
     appends: usize,
     last_publish: Option<Moment>,

@@ -85,7 +85,8 @@ impl Expiry {
         }
     }
 
-    /// Every filter sees a message before it expires, so that each subscription counts only its own.
+    /// Every filter sees a message before it expires, so that each subscription counts only its
+    /// own.
     fn await_filters(
         &mut self,
         core: &mut Core,

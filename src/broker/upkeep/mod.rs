@@ -102,7 +102,8 @@ impl Upkeep {
         if is_short && !self.was_short_of_room {
             self.non_durables.review_now();
             core.agenda.soon(Task::TrimNonDurables);
-            // Non-durable backlogs give way first, and the room that they free takes a moment to show.
+            // Non-durable backlogs give way first, and the room that they free takes a moment to
+            // show.
             core.agenda.by(
                 Task::ExpireSetAside,
                 core.now.mono.after(set_aside::PAUSE_WHEN_SHORT),

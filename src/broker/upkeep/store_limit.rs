@@ -1,4 +1,5 @@
-//! Takes the oldest published messages from every subscription, until the store is within its limit.
+//! Takes the oldest published messages from every subscription, until the store is within its
+//! limit.
 
 use std::collections::BTreeMap;
 

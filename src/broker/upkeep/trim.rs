@@ -247,9 +247,9 @@ impl Trimmer {
     }
 }
 
-/// Drops the oldest of what waits at these cursors, which are one subscription's, until it is within
-/// `cap`. What a consumer holds cannot be taken from it, and does not count. Returns how many were
-/// dropped, and the room that is left unless the budget ran out first.
+/// Drops the oldest of what waits at these cursors, which are one subscription's, until it is
+/// within `cap`. What a consumer holds cannot be taken from it, and does not count. Returns how
+/// many were dropped, and the room that is left unless the budget ran out first.
 pub fn discard_oldest(
     core: &mut Core,
     sizes: &mut SizeCache,

@@ -87,7 +87,10 @@ fn is_idle(core: &Core, id: DestinationId, budget: &mut Budget) -> bool {
     let is_setting = |(key, _): &(String, String)| {
         !["remove_unused_after", "holds_dead_letters"].contains(&key.as_str())
     };
-    let has_settings = matches!(core.store.destination(id), Some(Destination::Named { properties, .. }) if properties.iter().any(is_setting));
+    let has_settings = matches!(
+        core.store.destination(id),
+        Some(Destination::Named { properties, .. }) if properties.iter().any(is_setting)
+    );
     !has_settings
         && homes
             .flat_map(|id| core.store.lanes_of(id))

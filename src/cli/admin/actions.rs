@@ -47,7 +47,8 @@ fn identity(durable: &Value) -> Query {
         .collect()
 }
 
-/// The one durable that `written` can mean. Either part may itself hold a colon, so every reading is tried.
+/// The one durable that `written` can mean. Either part may itself hold a colon, so every reading
+/// is tried.
 pub fn find_durable(
     api: &mut Api,
     written: &str,

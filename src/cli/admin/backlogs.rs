@@ -174,7 +174,8 @@ fn each_message(
         }
         let mut record: Value =
             serde_json::from_str(line).explain(format_args!("{path}, line {number}"))?;
-        // A line of `restante-tools dump` names its kind of record, and only one kind holds a message.
+        // A line of `restante-tools dump` names its kind of record, and only one kind holds a
+        // message.
         let message = match record["kind"].as_str() {
             None => record,
             Some("message") => record["message"].take(),

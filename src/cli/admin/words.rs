@@ -1,4 +1,5 @@
-//! Takes a command line apart. Double quotes keep spaces and commas; within them, `""` is one quote.
+//! Takes a command line apart. Double quotes keep spaces and commas; within them, `""` is one
+//! quote.
 
 use crate::cli::Failure;
 

@@ -172,7 +172,8 @@ impl Connection {
         }
     }
 
-    /// Deliveries that are unknown are passed over, since a client may name those of a link that has gone.
+    /// Deliveries that are unknown are passed over, since a client may name those of a link that
+    /// has gone.
     pub(super) fn disposition(
         &mut self,
         number: u16,
@@ -207,7 +208,8 @@ impl Connection {
                 .join(": ");
                 AckKind::Poison { cause: &cause }
             }
-            // Settling without an outcome does not say that the application is done with the message.
+            // Settling without an outcome does not say that the application is done with the
+            // message.
             _ if is_settled.is_true() => AckKind::Released { failed: true },
             _ => return Ok(()),
         };

@@ -111,7 +111,8 @@ impl AmqpSession {
         }
     }
 
-    /// The password is tried at once, since Qpid JMS holds `open` back until it knows its client ID.
+    /// The password is tried at once, since Qpid JMS holds `open` back until it knows its client
+    /// ID.
     fn authenticate(
         &mut self,
         performative: Item<'_>,
@@ -258,7 +259,8 @@ impl AmqpSession {
     }
 }
 
-/// A client says which messages its application has seen before it closes, so the rest were only prefetched.
+/// A client says which messages its application has seen before it closes, so the rest were only
+/// prefetched.
 fn close_in_order(context: &mut Context<'_>) {
     context.client.disconnect(Seen::Nothing);
     write_frame(&mut context.output.bytes, 0, CLOSE, |_| {});
@@ -306,7 +308,8 @@ impl Session for AmqpSession {
             outcome,
         ) {
             (Phase::Authenticating, outcome) => {
-                // A client gives up for good after a failed authentication, but not after a passing error.
+                // A client gives up for good after a failed authentication, but not after a passing
+                // error.
                 let code = outcome.as_ref().map_or_else(
                     |refusal| {
                         if refusal.kind == RefusalKind::Security {

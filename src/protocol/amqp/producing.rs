@@ -12,7 +12,8 @@ use crate::protocol::Context;
 const CREDIT: u32 = 2000;
 /// A message's sections may take this much beyond the limit on its content.
 const SECTIONS_BYTES: usize = 4096;
-/// The messages that are arriving on one connection may together take this many times the limit on one.
+/// The messages that are arriving on one connection may together take this many times the limit on
+/// one.
 const MAX_PARTIAL_MESSAGES: usize = 4;
 
 /// A delivery whose sender has yet to hear what became of it.

@@ -87,7 +87,8 @@ impl<'a> Terminus<'a> {
         })
     }
 
-    /// Writes the terminus as it is in force, with the address of a destination that was made for it.
+    /// Writes the terminus as it is in force, with the address of a destination that was made for
+    /// it.
     pub fn write(&self, made: Option<&Address>, writer: &mut Writer<'_>) {
         let Some(descriptor @ (SOURCE | TARGET)) = self.item.descriptor else {
             writer.copy(self.item);

@@ -47,7 +47,8 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// Decodes the request at the start of `input`. An error is the last response on the connection.
+    /// Decodes the request at the start of `input`. An error is the last response on the
+    /// connection.
     pub fn decode<'a>(&'a mut self, input: &'a [u8]) -> Result<Decoded<'a>, Response> {
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut head = httparse::Request::new(&mut headers);

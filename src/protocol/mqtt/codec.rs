@@ -202,7 +202,8 @@ pub fn put_varint(out: &mut Vec<u8>, number: usize) {
     crate::message::encoding::Writer::put_number(out, number as u64);
 }
 
-/// Appends a property whose value is one or two texts, or binary data. It is left out if MQTT cannot carry it.
+/// Appends a property whose value is one or two texts, or binary data. It is left out if MQTT
+/// cannot carry it.
 pub fn put_property(out: &mut Vec<u8>, id: u8, values: &[&str]) {
     if values.iter().all(|text| {
         text.len() <= usize::from(u16::MAX)

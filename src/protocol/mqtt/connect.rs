@@ -15,7 +15,8 @@ use crate::protocol::Context;
 
 /// A client has at most this many QoS 1 and 2 deliveries in flight, and fewer if it asks.
 const MAX_IN_FLIGHT: u32 = 1000;
-/// Fleets use a topic for each device and value, so the topics that MQTT creates go when they are unused.
+/// Fleets use a topic for each device and value, so the topics that MQTT creates go when they are
+/// unused.
 const TOPIC_LIFETIME: Duration = Duration::from_secs(300);
 
 const CLEAN: u8 = 0x02;
@@ -141,7 +142,8 @@ impl Connect {
         Ok((connect, login))
     }
 
-    /// The login has succeeded. The will is checked first, so that a refusal leaves the session alone.
+    /// The login has succeeded. The will is checked first, so that a refusal leaves the session
+    /// alone.
     pub fn accept(mut self, context: &mut Context<'_>) -> Result<Connection, Reason> {
         context.client.set_will(self.will.take())?;
         let session = context

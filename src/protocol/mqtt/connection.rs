@@ -18,7 +18,8 @@ const WITH_WILL: u8 = 0x04;
 
 pub struct Connection {
     pub(super) terms: Terms,
-    /// The session outlasts the connection, so its subscriptions are durable and its packet ids are noted.
+    /// The session outlasts the connection, so its subscriptions are durable and its packet ids are
+    /// noted.
     pub(super) is_stored: bool,
     /// A session that was to end with its connection cannot be made to last.
     was_transient: bool,

@@ -16,7 +16,8 @@ const QOS_PROPERTY: &str = "ActiveMQ.MQTT.QoS";
 const CONTENT_TYPE_PROPERTY: &str = "content-type";
 const OWN_PROPERTIES: [&str; 3] = [QOS_PROPERTY, RETAIN_PROPERTY, CONTENT_TYPE_PROPERTY];
 const EXTENSION_MARK: u8 = b'M';
-/// A compressed map or stream may inflate to this much, because turning it into JSON holds the loop.
+/// A compressed map or stream may inflate to this much, because turning it into JSON holds the
+/// loop.
 const MAX_INFLATED_VALUES: usize = 1 << 20;
 /// What a reused buffer keeps allocated, once a message has needed more.
 const KEPT_BYTES: usize = 256;
@@ -115,8 +116,8 @@ impl<'a> Publication<'a> {
     }
 }
 
-/// The QoS that the message was published with, and its retain flag. A persistent message of another
-/// protocol gets whatever its subscriber has asked for.
+/// The QoS that the message was published with, and its retain flag. A persistent message of
+/// another protocol gets whatever its subscriber has asked for.
 pub fn flags_of(message: &Message<'_>) -> (u8, bool) {
     let mut flags = (if message.persistent { 2 } else { 0 }, false);
     for (name, value) in message.properties.iter() {

@@ -145,7 +145,8 @@ impl Session for MqttSession {
         match self.take_packet(input, context) {
             Ok(length) => length.map_or(Step::NeedMore, Step::Consumed),
             Err(reason) => {
-                // Before MQTT 5 the client cannot be told, so the log is the only place that says why.
+                // Before MQTT 5 the client cannot be told, so the log is the only place that says
+                // why.
                 context.client.warn(format_args!(
                     "closing the MQTT connection from {}: {:.300?}",
                     context.peer, reason.text

@@ -35,7 +35,8 @@ pub struct Outbound {
     held: Vec<u8>,
     to_save: Vec<u16>,
     to_settle: Vec<(ConsumerId, Tag, AckKind<'static>)>,
-    /// No delivery goes out until these are through, so that no retained message follows a newer one.
+    /// No delivery goes out until these are through, so that no retained message follows a newer
+    /// one.
     pub feeds: VecDeque<Feed>,
     feed_at: Moment,
     /// The session has notes that these filters' retained messages are not all acknowledged.

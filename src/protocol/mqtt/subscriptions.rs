@@ -19,7 +19,8 @@ use crate::store::catalog::DurableKind;
 /// A filter's durable has this before the filter in its name.
 const DURABLE_PREFIX: &str = "mqtt:";
 const MAX_FILTERS_PER_PACKET: usize = 1000;
-/// A QoS 2 message would have to wait for the member that it was first sent to, however long that is away.
+/// A QoS 2 message would have to wait for the member that it was first sent to, however long that
+/// is away.
 const MAX_SHARED_QOS: u8 = 1;
 
 const NO_LOCAL: u8 = 0x04;
@@ -191,7 +192,8 @@ impl Connection {
         Ok(())
     }
 
-    /// Opens the filter's consumer unless it has one, and gives it these options. A backlog stays as it is.
+    /// Opens the filter's consumer unless it has one, and gives it these options. A backlog stays
+    /// as it is.
     fn attach(
         &mut self,
         written: &str,

@@ -154,7 +154,8 @@ impl Names {
         self.about_consumer("DELETE", String::new())
     }
 
-    /// An ack to it covers all earlier deliveries too. With a `max_ack_pending` of 0, the server chooses.
+    /// An ack to it covers all earlier deliveries too. With a `max_ack_pending` of 0, the server
+    /// chooses.
     pub fn create_consumer(&self, first: u64, max_ack_pending: u32) -> Request {
         let settings = json!({
             "stream_name": self.stream,

@@ -14,7 +14,8 @@ use crate::broker::{ConsumerId, Delivery};
 use crate::message::body::{Content, Unreadable};
 use crate::message::{BodyKind, Message, MessageId, Properties, Value};
 
-/// A compressed map or stream may inflate to this much, because turning it into JSON holds the loop.
+/// A compressed map or stream may inflate to this much, because turning it into JSON holds the
+/// loop.
 const MAX_INFLATED_VALUES: usize = 1 << 20;
 
 impl SessionState {

@@ -2,7 +2,8 @@
 //! STOMP 1.0 or 1.1 says.
 //!
 //! Ids are kept as keyed 64-bit digests, so a delivery costs no allocation, and the prefetch bounds
-//! the number of entries. An id can repeat (composites, dead letters); an ack then means the oldest.
+//! the number of entries. An id can repeat (composites, dead letters); an ack then means the
+//! oldest.
 
 use std::collections::hash_map::Entry as Slot;
 use std::collections::{BTreeSet, HashMap, VecDeque};

@@ -32,7 +32,8 @@ const SUBPROTOCOLS: [(&str, Subprotocol); 8] = [
     ("AMQPWSB10", Subprotocol::Amqp),
 ];
 
-/// Answers the request once it is whole. Returns the subprotocol and the request's length if it succeeds.
+/// Answers the request once it is whole. Returns the subprotocol and the request's length if it
+/// succeeds.
 pub fn answer(input: &[u8], context: &mut Context<'_>) -> Option<(Subprotocol, usize)> {
     let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
     let mut request = httparse::Request::new(&mut headers);
@@ -126,8 +127,9 @@ fn upgrade(
 }
 
 /// Some libraries give the broker's own address as their origin. No page is served from there,
-/// unless a stranger has pointed a name at it, so that passes only where no stranger can be involved:
-/// for an address, `localhost` or a name in `http_hosts`, or where a password is needed anyway.
+/// unless a stranger has pointed a name at it, so that passes only where no stranger can be
+/// involved: for an address, `localhost` or a name in `http_hosts`, or where a password is needed
+/// anyway.
 fn is_allowed(origin: &str, host: &str, config: &Config) -> bool {
     let is_named = config
         .websocket_origins

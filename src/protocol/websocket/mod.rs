@@ -1,5 +1,5 @@
-//! WebSocket, as a session around another. The payloads that arrive are one stream of bytes, however
-//! they are cut into messages.
+//! WebSocket, as a session around another. The payloads that arrive are one stream of bytes,
+//! however they are cut into messages.
 
 mod frame;
 mod handshake;

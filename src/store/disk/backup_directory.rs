@@ -1,4 +1,5 @@
-//! Replacing one backup by the next in the same directory, so that an interruption leaves one of them.
+//! Replacing one backup by the next in the same directory, so that an interruption leaves one of
+//! them.
 //!
 //! The new files gather in a folder. Renaming that folder commits them, and from then on whoever
 //! opens the directory for writing moves them into place.

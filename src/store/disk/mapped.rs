@@ -375,8 +375,8 @@ impl MappedFile {
 #[allow(unsafe_code)]
 impl File for MappedFile {
     fn bytes(&self) -> &[u8] {
-        // SAFETY: the mapping lives as long as this borrow, and changing the file takes `&mut self`.
-        // The lock on the directory keeps other Restante processes from changing it.
+        // SAFETY: the mapping lives as long as this borrow, and changing the file takes `&mut
+        // self`. The lock on the directory keeps other Restante processes from changing it.
         let whole = |mapping: &MmapRaw| unsafe {
             std::slice::from_raw_parts(mapping.as_ptr(), mapping.len())
         };
@@ -396,11 +396,14 @@ impl File for MappedFile {
         };
         self.map()?;
         resized.map_err(|error| match error.kind() {
-ErrorKind::Unsupported => StoreError::Io(format!(
-"cannot keep a store in {}: its file system ({}) cannot allocate room ahead of a write (fallocate)",
-self.path.parent().unwrap_or(&self.path).display(), self.file_system.name())),
-_ => full_or_failed("resize", &self.path, &error),
-})
+            ErrorKind::Unsupported => StoreError::Io(format!(
+                "cannot keep a store in {}: its file system ({}) cannot allocate room ahead of a \
+                 write (fallocate)",
+                self.path.parent().unwrap_or(&self.path).display(),
+                self.file_system.name()
+            )),
+            _ => full_or_failed("resize", &self.path, &error),
+        })
     }
 
     fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<()> {
@@ -450,7 +453,8 @@ _ => full_or_failed("resize", &self.path, &error),
     }
 
     fn read_ahead(&self, bytes: Range<usize>) {
-        // The kernel cuts each request down to the drive's read-ahead size, which may be this small.
+        // The kernel cuts each request down to the drive's read-ahead size, which may be this
+        // small.
         const REQUEST_BYTES: usize = 128 << 10;
         let Some(mapping) = &self.mapping else { return };
         let end = bytes.end.min(mapping.len());
@@ -460,7 +464,8 @@ _ => full_or_failed("resize", &self.path, &error),
         }
     }
 
-    /// Read-ahead makes large page-cache folios, and a store through the mapping dirties a whole one.
+    /// Read-ahead makes large page-cache folios, and a store through the mapping dirties a whole
+    /// one.
     fn expect_appends(&mut self) {
         self.advice = Advice::Random;
         if let Some(mapping) = &self.mapping {

@@ -1,8 +1,9 @@
-//! Fencing on shared storage, where a host that is frozen or cut off loses its lock without knowing.
+//! Fencing on shared storage, where a host that is frozen or cut off loses its lock without
+//! knowing.
 //!
 //! The owner has a file of its own, and touches it after each flush and before each change to the
-//! directory. A successor deletes that file before it reads anything, and replaces the segments that
-//! the owner may have open by copies, so that no late write can reach the store.
+//! directory. A successor deletes that file before it reads anything, and replaces the segments
+//! that the owner may have open by copies, so that no late write can reach the store.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind};
@@ -76,7 +77,10 @@ pub fn depose_owner(directory: &Path, file_system: FileSystem) -> io::Result<()>
         fs::remove_file(directory.join(name))?;
     }
     let mut log = names_in(directory)?;
-    log.retain(|name| matches!(FileName::parse(name), Some(FileName::Segment(segment)) if segment.origin == Origin::Log));
+    log.retain(|name| match FileName::parse(name) {
+        Some(FileName::Segment(segment)) => segment.origin == Origin::Log,
+        _ => false,
+    });
     log.sort_unstable();
     for name in log.iter().rev().take(WRITABLE_SEGMENTS) {
         replace_by_copy(&directory.join(name), file_system).or_else(|error| {

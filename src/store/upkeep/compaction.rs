@@ -184,7 +184,8 @@ impl Store {
         }
     }
 
-    /// The swap follows in the log whatever made the dropped records dead, so its flush covers that.
+    /// The swap follows in the log whatever made the dropped records dead, so its flush covers
+    /// that.
     fn swap(&mut self, inputs: Vec<SegmentId>, output: Option<(SegmentName, u32)>) {
         for input in &inputs {
             self.segment_cache.close(*input);

@@ -114,7 +114,8 @@ impl Upkeep {
 }
 
 impl Store {
-    /// Does one step, and more in proportion to what was appended, so that it keeps up with any load.
+    /// Does one step, and more in proportion to what was appended, so that it keeps up with any
+    /// load.
     pub fn upkeep(&mut self, now: Moment) -> Result<()> {
         self.healthy()?;
         let outcome = self.run_tasks(now);
@@ -210,7 +211,8 @@ impl Store {
             self.upkeep.latest = (self.revision(), now);
         } else if self.wants_mark() && now.since(self.upkeep.latest.1) >= MARK_DELAY {
             self.mark();
-            // A mark that starts a segment cannot say that the one before is flushed, so another follows.
+            // A mark that starts a segment cannot say that the one before is flushed, so another
+            // follows.
             if self.log.is_predecessor_durable() {
                 self.upkeep.marked = self.revision();
             }

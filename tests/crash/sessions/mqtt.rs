@@ -1,4 +1,5 @@
-//! An MQTT 3.1.1 client with a persistent session. A publisher's packet ids are its messages' numbers.
+//! An MQTT 3.1.1 client with a persistent session. A publisher's packet ids are its messages'
+//! numbers.
 
 use std::collections::BTreeSet;
 
@@ -14,7 +15,8 @@ const TOPIC: &[u8] = b"\0\x01t";
 
 pub struct Mqtt {
     qos: u8,
-    /// The QoS 2 messages that have had their PUBREC: a publisher's own, or those sent to a subscriber.
+    /// The QoS 2 messages that have had their PUBREC: a publisher's own, or those sent to a
+    /// subscriber.
     awaiting_release: BTreeSet<u16>,
 }
 

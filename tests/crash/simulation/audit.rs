@@ -84,7 +84,8 @@ impl Audit {
                     .ok_or(refusal)
             })
             .explain("creating a queue")?;
-        // Filters are applied after a moment. What a commit moves in slices may miss the first pass for expiry.
+        // Filters are applied after a moment. What a commit moves in slices may miss the first pass
+        // for expiry.
         let mut all = self
             .scenario
             .broker

@@ -1,4 +1,5 @@
-//! A real broker with real sessions, on a simulated disk and a virtual clock, through one crash after another.
+//! A real broker with real sessions, on a simulated disk and a virtual clock, through one crash
+//! after another.
 //!
 //! A seed fixes everything. Besides the crashes that end the broker's runs, the disk sets aside
 //! what a power cut would leave at its operations, and each of those is recovered and audited too.

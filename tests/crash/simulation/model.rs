@@ -1,8 +1,8 @@
 //! What clients have been promised. It knows nothing of the store.
 //!
 //! Each request is an atomic [`Act`], which a crash may undo until it is promised. Whatever an
-//! audit can see has a [`Lifetime`] between two acts. A recovery is right if some set of acts, with all
-//! the promised ones in it, explains everything that was seen.
+//! audit can see has a [`Lifetime`] between two acts. A recovery is right if some set of acts, with
+//! all the promised ones in it, explains everything that was seen.
 
 use std::collections::BTreeMap;
 
@@ -46,7 +46,8 @@ pub struct Debt {
     pub first_delivery: Option<Act>,
     /// Its place in publish order, unless that is left to the broker.
     pub rank: Option<u64>,
-    /// It had expired by the time of the last audit, which therefore could not tell whether it is there.
+    /// It had expired by the time of the last audit, which therefore could not tell whether it is
+    /// there.
     pub is_unknown: bool,
 }
 
@@ -147,7 +148,8 @@ impl Model {
         }
     }
 
-    /// Finds the fewest acts that explain the findings, given that all at `floor` or above survived.
+    /// Finds the fewest acts that explain the findings, given that all at `floor` or above
+    /// survived.
     pub fn explain(&self, findings: &Findings, floor: Certainty) -> Outcome<Explanation> {
         let clues = self.clues(findings, floor)?;
         self.check_deliveries(findings)?;

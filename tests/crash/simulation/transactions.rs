@@ -1,4 +1,5 @@
-//! The workload's transactions: small, staged and XA. They send only where subscribers never change.
+//! The workload's transactions: small, staged and XA. They send only where subscribers never
+//! change.
 
 use restante::protocol::openwire::codec::{
     Command, LocalTransactionId, TransactionId, TransactionInfo, TransactionOperation,

@@ -224,7 +224,8 @@ impl Run<'_, '_> {
             .random
             .pick(&[Role::FailoverProducer, Role::StompProducer]);
         let mut sent = self.message_for(to);
-        // A delayed message goes to those who subscribe by its time, which the model does not follow.
+        // A delayed message goes to those who subscribe by its time, which the model does not
+        // follow.
         sent.due = sent.due.filter(|_| {
             Subscriber::LASTING
                 .iter()

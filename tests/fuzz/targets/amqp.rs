@@ -1,4 +1,5 @@
-//! The first byte picks how far the connection has got. Each piece of the rest is the body of one frame.
+//! The first byte picks how far the connection has got. Each piece of the rest is the body of one
+//! frame.
 #![no_main]
 
 use restante::protocol::amqp::AmqpSession;

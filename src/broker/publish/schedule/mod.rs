@@ -1,4 +1,5 @@
-//! Delayed delivery. A delayed message waits in a side of its destination, where it blocks no cursor.
+//! Delayed delivery. A delayed message waits in a side of its destination, where it blocks no
+//! cursor.
 
 mod firing;
 pub mod management;
@@ -188,8 +189,8 @@ fn search(core: &mut Core) {
     }
 }
 
-/// Format version 1 and an import have the delayed messages of all destinations in one lane. Returns
-/// whether the message has been moved from there to its destinations, which takes room.
+/// Format version 1 and an import have the delayed messages of all destinations in one lane.
+/// Returns whether the message has been moved from there to its destinations, which takes room.
 fn move_to_sides(core: &mut Core, cursor: CursorId, located: &Located) -> bool {
     let Some(encoded) = copy_of(&mut core.store, located) else {
         return true;

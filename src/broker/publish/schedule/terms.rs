@@ -77,7 +77,8 @@ impl Terms {
         Ok(terms)
     }
 
-    /// When a message that is sent now is first due. `None` if it is published at once, and only once.
+    /// When a message that is sent now is first due. `None` if it is published at once, and only
+    /// once.
     pub fn first_due(&self, now: Timestamp) -> Result<Option<Timestamp>, Refusal> {
         if self.cron.is_some() {
             return self.next_by_cron(now).map(Some).ok_or_else(|| {

@@ -115,7 +115,8 @@ impl<'a> Item<'a> {
         matches!(self.code, 0x45 | 0xc0 | 0xd0 | 0xe0 | 0xf0)
     }
 
-    /// The elements of a list or an array, or a map's keys and values in turn. Anything else has none.
+    /// The elements of a list or an array, or a map's keys and values in turn. Anything else has
+    /// none.
     pub fn items(self) -> Result<Items<'a>, Malformed> {
         let mut rest = self.data;
         let left = match self.code >> 4 {
@@ -164,7 +165,8 @@ impl<'a> Item<'a> {
         all.chain([self]).any(|item| item.text() == Some(symbol))
     }
 
-    /// Fails unless every value inside can be read, so that it is safe to pass on to another client.
+    /// Fails unless every value inside can be read, so that it is safe to pass on to another
+    /// client.
     pub fn check(self, levels: usize) -> Result<(), Malformed> {
         match self.code {
             0xa1 | 0xb1 | 0xa3 | 0xb3 => self

@@ -171,7 +171,8 @@ impl<'a> Sections<'a> {
                 .filter(|millis| *millis > 0)
                 .map(|millis| Timestamp(millis.unsigned_abs()))
         };
-        // The broker starts a delayed message's time to live when the delay ends, and this time is absolute.
+        // The broker starts a delayed message's time to live when the delay ends, and this time is
+        // absolute.
         let absolute =
             time(expires).map(|expires| Timestamp(expires.0.saturating_sub(delay.unsigned_abs())));
         let relative = time_to_live

@@ -14,7 +14,8 @@ use crate::protocol::amqp::codec::*;
 /// A compressed map or stream may inflate to this much, because translating it holds the loop.
 const MAX_INFLATED_VALUES: usize = 1 << 20;
 
-/// A compressed body may inflate to `limit` bytes. One that cannot be read goes out as it is stored.
+/// A compressed body may inflate to `limit` bytes. One that cannot be read goes out as it is
+/// stored.
 pub fn write_message(delivery: &Delivery<'_>, limit: usize, out: &mut Vec<u8>) {
     let message = &delivery.message;
     match message

@@ -8,39 +8,37 @@ use crate::protocol::amqp::codec::{Item, Writer};
 /// Whether [`write`] gives the same type and value back.
 pub fn is_exact(item: Item<'_>) -> bool {
     item.descriptor.is_none()
-        && matches!(item.code, 0x40..=0x42 | 0x51 | 0x54..=0x56 | 0x61 | 0x71 | 0x72 | 0x81 | 0x82 | 0xa0 | 0xa1 | 0xb0 | 0xb1)
+        && matches!(
+            item.code,
+            0x40..=0x42 | 0x51 | 0x54..=0x56 | 0x61 | 0x71 | 0x72 | 0x81 | 0x82
+                | 0xa0 | 0xa1 | 0xb0 | 0xb1
+        )
 }
 
 /// Hands the value to `take`. The item has been checked, which also bounds its depth. An unsigned
 /// number becomes the next wider signed one.
 pub fn read<T>(item: Item<'_>, take: impl FnOnce(Value<'_>) -> T) -> T {
-    let (number, mut nested, text) = (
-        item.signed().unwrap_or_default(),
-        Vec::new(),
-        |text: String, take: Box<dyn FnOnce(Value<'_>) -> T + '_>| take(Value::Text(&text)),
-    );
+    let number = item.signed().unwrap_or_default();
+    let mut nested = Vec::new();
     let value = match item.code {
         0x40 => Value::Null,
         0x41 | 0x42 | 0x56 => Value::Bool(item.is_true()),
         0x51 => Value::Byte(number as i8),
         0x50 | 0x61 => Value::Short(number as i16),
         0x54 | 0x60 | 0x71 => Value::Int(number as i32),
-        0x80 if item.signed().is_none() => return text(item.bits().to_string(), Box::new(take)),
+        0x80 if item.signed().is_none() => Value::Text(&item.bits().to_string()),
         0x43 | 0x44 | 0x52 | 0x53 | 0x55 | 0x70 | 0x80 | 0x81 | 0x83 => Value::Long(number),
         0x72 => Value::Float(f32::from_bits(item.bits() as u32)),
         0x82 => Value::Double(f64::from_bits(item.bits())),
         0x73 => match u16::try_from(item.bits()) {
             Ok(unit) => Value::Char(unit),
             Err(_) => {
-                return text(
-                    char::from_u32(item.bits() as u32)
-                        .unwrap_or(char::REPLACEMENT_CHARACTER)
-                        .into(),
-                    Box::new(take),
-                );
+                let character =
+                    char::from_u32(item.bits() as u32).unwrap_or(char::REPLACEMENT_CHARACTER);
+                return take(Value::Text(&character.to_string()));
             }
         },
-        0x98 => return text(uuid_text(item.data), Box::new(take)),
+        0x98 => Value::Text(&uuid_text(item.data)),
         _ if item.is_map() => {
             append_entries(item, &mut nested);
             Value::Map(Properties(&nested))

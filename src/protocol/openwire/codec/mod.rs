@@ -77,7 +77,8 @@ pub fn decode(frame: &[u8], version: Version) -> Result<Command<'_>, Undecodable
     command
 }
 
-/// Decodes a frame, with its size, from ActiveMQ's store, which can mix the layouts of several versions.
+/// Decodes a frame, with its size, from ActiveMQ's store, which can mix the layouts of several
+/// versions.
 pub fn decode_stored<'a, T: Structure<'a>>(stored: &'a [u8]) -> Result<T, Undecodable> {
     let frame = split_frame(stored).map_or(&[][..], |(_, frame)| frame);
     let read = |version| {

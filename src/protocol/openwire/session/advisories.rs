@@ -14,7 +14,8 @@ const TEMPORARY_TOPICS: &str = "ActiveMQ.Advisory.TempTopic";
 /// The broker's consumers are advised of under this connection's name.
 const ADVISED_CONNECTION: &str = "ID:advised";
 
-/// A client opens one by itself, and an application may add one for each destination that it watches.
+/// A client opens one by itself, and an application may add one for each destination that it
+/// watches.
 const MAX_WATCHERS: usize = 1000;
 
 #[derive(Default)]

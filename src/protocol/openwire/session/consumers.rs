@@ -141,8 +141,8 @@ impl Connection {
             AckKind::Delivered => broker::AckKind::Received,
             AckKind::Expired => broker::AckKind::Expired,
             AckKind::Redelivered | AckKind::Unmatched => return Ok(()),
-            // A failover client also poisons what it takes for a duplicate. It marks a message as seen when
-            // that arrives, so this does not prove that the application has had it.
+            // A failover client also poisons what it takes for a duplicate. It marks a message as
+            // seen when that arrives, so this does not prove that the application has had it.
             AckKind::Poison => {
                 cause = ack
                     .poison_cause
@@ -172,7 +172,8 @@ impl Connection {
             first: ack.first.as_ref().map(stamp),
             last: stamp(&ack.last),
             count: ack.count.try_into().unwrap_or(0),
-            // Where it sorts by priority, a transacted Java session acknowledges each message by itself.
+            // Where it sorts by priority, a transacted Java session acknowledges each message by
+            // itself.
             is_in_order: self.dialect.is_java()
                 && matches!(ack.transaction, Some(TransactionId::Local(_))),
         }

@@ -38,7 +38,8 @@ impl<'a> FrameWriter<'a> {
     /// Starts a header with an empty value, to be appended to. Its name has at most 30 bytes.
     #[inline(always)]
     pub fn start(&mut self, name: &'static str) -> &mut Self {
-        // With the name known at compile time, this is one check of the capacity and a store or two.
+        // With the name known at compile time, this is one check of the capacity and a store or
+        // two.
         let mut line = [b':'; 32];
         line[0] = b'\n';
         line[1..=name.len()].copy_from_slice(name.as_bytes());
