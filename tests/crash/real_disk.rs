@@ -260,9 +260,9 @@ fn publish_until_refused(broker: &Broker, first: u64) -> u64 {
 }
 
 /// Takes what is free, as another process would.
-fn take_all_room(file: &Path) {
+fn take_all_room(hoard: &mut fs::File) {
     let mut zeros = std::io::Read::take(std::io::repeat(0), 1000 * MB);
-    let copied = std::io::copy(&mut zeros, &mut fs::File::create(file).unwrap());
+    let copied = std::io::copy(&mut zeros, hoard);
     assert_eq!(copied.unwrap_err().kind(), std::io::ErrorKind::StorageFull);
 }
 
@@ -286,9 +286,12 @@ fn a_really_full_disk_refuses_publishers_and_recovers_by_itself() {
     });
     let mut sent = 0..0;
     for _round in 0..3 {
+        // A full XFS has no room even for an empty file.
+        let mut hoard_file = fs::File::create(&hoard).unwrap();
         sent = sent.end..publish_until_refused(&broker, sent.end);
         assert!(sent.end - sent.start > 1000, "{sent:?}");
-        take_all_room(&hoard);
+        take_all_room(&mut hoard_file);
+        drop(hoard_file);
         for _restart in 0..3 {
             broker.restart();
             sent.end = publish_until_refused(&broker, sent.end);
