@@ -289,6 +289,11 @@ fn a_link_keeps_to_the_limits_of_a_lone_leaf_node() {
     publish(first.address, TOPIC, &bodies);
     first.reconfigure(&config("first", &[address.to_string()], ""));
     let second = member(&config("second", &[address.to_string()], ""));
-    expect_bodies(&mut reader(&second), &bodies);
+    let mut reader = reader(&second);
+    for body in bodies {
+        let message = reader.expect("MESSAGE");
+        assert!(message.body == body, "{} bytes", message.body.len());
+        reader.ack(&message).unwrap();
+    }
     assert!(!first.log().contains("is down") && !second.log().contains("is down"));
 }
