@@ -134,10 +134,24 @@ impl<'a> Scan<'a> {
             // A segment's unused room is zeros, and no frame starts with four of them.
             let is_blank = self.file[offset..].starts_with(&BLANK);
             offset += if is_blank { BLANK.len() - 3 } else { 1 };
+            offset = self.next_plausible(offset);
             if offset == self.file.len() || Frame::read(self.file, self.salt, offset).is_some() {
                 return offset;
             }
         }
+    }
+
+    /// Passes quickly over the old messages in a reused segment. A frame's `flushed` lies within
+    /// its file, so in a segment of the usual size its highest byte is 0, 1 or 2.
+    fn next_plausible(&self, offset: usize) -> usize {
+        const HIGHEST_BYTE_OF_FLUSHED: usize = 7;
+        if self.file.len() > 3 << 24 {
+            return offset;
+        }
+        self.file
+            .get(offset + HIGHEST_BYTE_OF_FLUSHED..)
+            .and_then(|rest| memchr::memchr3(0, 1, 2, rest))
+            .map_or(self.file.len(), |distance| offset + distance)
     }
 }
 
@@ -197,6 +211,20 @@ mod tests {
         let mut outer = file_of(&[&inner[HEADER_LEN..]]);
         outer[HEADER_LEN] ^= 1;
         assert!(bodies(&outer, SALT).is_empty());
+    }
+
+    #[test]
+    fn a_frame_is_found_behind_old_messages_however_far_the_file_was_flushed() {
+        for offset in [HEADER_LEN + 1, 1 << 24, 2 << 24, (3 << 24) - 19, 3 << 24] {
+            let mut file = vec![0; offset];
+            file[offset.saturating_sub(1000)..].fill(b'x');
+            let head = Head {
+                flushed: offset,
+                ..Head::at(offset)
+            };
+            head.frame(SALT, &mut file, |out| out.extend(b"new"));
+            assert_eq!(bodies(&file, SALT), [b"new"], "at {offset}");
+        }
     }
 
     #[test]
