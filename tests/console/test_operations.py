@@ -31,6 +31,7 @@ def test_nothing_is_destroyed_until_it_is_confirmed(
         console.open(address)
         console.shows_exactly("h1", title)
         console.click(verb)
+        console.shows(verb, within="dialog")
         console.press(Keys.ENTER)
         console.shows_exactly("dialog", None)
         assert broker.api("GET", "overview")[total] == left + 1
@@ -38,6 +39,13 @@ def test_nothing_is_destroyed_until_it_is_confirmed(
         console.click(verb)
         console.confirm(verb)
         eventually(lambda: broker.api("GET", "overview")[total], lambda count: count == left)
+
+
+def test_a_double_click_asks_once(console: Console, broker: Served) -> None:
+    broker.api("POST", "queues", {"name": "jobs"})
+    console.open("queue?name=jobs")
+    console.script("arguments[0].click(); arguments[0].click()", console.find("button", "Edit"))
+    assert console.script("return document.querySelectorAll('dialog[open]').length") == 1
 
 
 def test_properties_are_set_and_removed_and_a_bad_one_keeps_the_form(

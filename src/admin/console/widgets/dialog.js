@@ -40,6 +40,8 @@ export function askBeforeDestroying(question) {
  * @param {"primary" | "danger"} look
  */
 function open({ title, subject, explanation, fields, verb, perform }, look) {
+  // Some questions wait for a count from the broker, and a second click can come before it.
+  document.querySelectorAll("dialog").forEach((earlier) => earlier.close());
   const dialog = document.createElement("dialog");
   let isWorking = false;
 
