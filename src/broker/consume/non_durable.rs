@@ -30,6 +30,8 @@ const BYTES_WHEN_SHORT: u64 = 64 << 10;
 /// A subscriber with more cursors is trimmed at reviews, and not each time that its backlog grows.
 const MAX_CURSORS_TRIMMED_AT_ONCE: usize = 64;
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+/// What a new cursor counts against the turn of the publisher whose message called for it.
+const SPILL_WORK: usize = 8;
 
 /// A message on the heap, shared by the subscribers that it goes to.
 pub struct InMemoryMessage {
@@ -113,6 +115,7 @@ pub(super) fn spill(core: &mut Core, id: ConsumerId, topic: DestinationId) -> Su
             .by(Task::TrimNonDurables, core.now.mono.after(REVIEW_INTERVAL));
         transient
     });
+    core.work += SPILL_WORK;
     core.store.attach_transient(transient, topic);
     subscriptions::note_attached(core, transient, topic);
     transient

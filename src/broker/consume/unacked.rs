@@ -165,10 +165,10 @@ impl UnackedQueue {
             // A session names the last message of any of its consumers.
             (Seen::Through(stamp), None) => delivery.stamp <= stamp,
         };
-        let all = std::mem::take(self)
-            .slots
-            .into_iter()
-            .filter_map(|slot| slot.delivery);
+        // Collecting from a `Vec` reuses its memory, where a large prefetch would fault in as much
+        // again.
+        let slots = Vec::from(std::mem::take(self).slots);
+        let all = slots.into_iter().filter_map(|slot| slot.delivery);
         all.map(|delivery| Unacked {
             is_received: delivery.is_received || was_seen(&delivery),
             ..delivery
