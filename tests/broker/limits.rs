@@ -82,6 +82,32 @@ fn discarding_hits_only_the_subscriber_that_is_behind() {
 }
 
 #[test]
+fn discarding_that_takes_many_turns_goes_on_without_further_publishes() {
+    let mut rig = Rig::new(DISCARDING);
+    let names = Vec::from_iter((0..10).map(|number| format!("away{number}")));
+    for name in &names {
+        let spec = ConsumerSpec {
+            selector: Some("JMSPriority = 1".into()),
+            ..durable_spec("t", 10)
+        };
+        rig.register(name, spec);
+    }
+    for priority in [0, 1].repeat(1500) {
+        let message = Message {
+            priority,
+            ..text("")
+        };
+        let sent = rig.publisher().publish(Address::topic("t"), &message, None);
+        sent.unwrap();
+    }
+    rig.pass(1000);
+    for name in &names {
+        let pending = rig.broker.store().pending(rig.durable(name).unwrap());
+        assert_eq!(pending.messages, 2, "{name}");
+    }
+}
+
+#[test]
 fn a_subscriber_is_told_of_a_gap_until_it_acknowledges_the_telling() {
     let mut rig = Rig::new(DISCARDING);
     rig.register("away", durable_spec("t", 10));

@@ -82,9 +82,17 @@ pub fn weight(message: &Message<'_>) -> Tally {
 struct Quota {
     /// All that has been stored since this was made.
     appended: Tally,
-    /// Until `appended` passes this, only the watched subscribers can be over the limit.
-    safe_until: Tally,
+    /// Until `appended` passes this, only the watched subscribers can be over the limit. It is
+    /// `None` until the first look at all of them has ended.
+    safe_until: Option<Tally>,
     watched: Vec<SubscriptionId>,
+}
+
+impl Quota {
+    fn is_safe_with(&self, incoming: Tally) -> bool {
+        self.safe_until
+            .is_some_and(|safe| (self.appended + incoming).fits(safe))
+    }
 }
 
 /// What is known of one connection's temporary destinations together with its user's others.
@@ -134,13 +142,15 @@ impl Quotas {
     pub fn is_within_limit(&self, id: DestinationId) -> bool {
         self.by_destination
             .get(&id)
-            .is_some_and(|quota| quota.appended.fits(quota.safe_until))
+            .is_some_and(|quota| quota.is_safe_with(Tally::default()))
     }
 
     /// One backlog has only `room` left.
     pub fn lower_headroom(&mut self, id: DestinationId, room: Tally) {
         if let Some(quota) = self.by_destination.get_mut(&id) {
-            quota.safe_until = quota.safe_until.least(quota.appended + room);
+            quota.safe_until = quota
+                .safe_until
+                .map(|safe| safe.least(quota.appended + room));
         }
     }
 
@@ -152,7 +162,7 @@ impl Quotas {
     /// Each backlog had at least `room` at some time since the review started.
     pub fn finish_review(&mut self, id: DestinationId, started_at: Tally, room: Tally) {
         if let Some(quota) = self.by_destination.get_mut(&id) {
-            quota.safe_until = started_at + room;
+            quota.safe_until = Some(started_at + room);
         }
     }
 }
@@ -190,7 +200,7 @@ pub fn check_limits(
         )
     };
     let quota = core.quotas.by_destination.entry(id).or_default();
-    let is_safe = (quota.appended + incoming).fits(quota.safe_until);
+    let is_safe = quota.is_safe_with(incoming);
     quota
         .watched
         .clone()
@@ -229,7 +239,7 @@ pub fn check_limits(
         }
     }
     let quota = core.quotas.by_destination.entry(id).or_default();
-    quota.safe_until = quota.appended + headroom;
+    quota.safe_until = Some(quota.appended + headroom);
     quota.watched = watched;
     outcome
 }

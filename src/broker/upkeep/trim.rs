@@ -163,9 +163,13 @@ impl Trimmer {
         else {
             return;
         };
-        match self.trim_backlog(core, cursor.subscription, id, cap, budget) {
-            Some(room) => core.quotas.lower_headroom(id, room),
-            None => core.agenda.request_trim_of(cursor),
+        let Some(room) = self.trim_backlog(core, cursor.subscription, id, cap, budget) else {
+            return core.agenda.request_trim_of(cursor);
+        };
+        core.quotas.lower_headroom(id, room);
+        // A visit under way may have seen this backlog before it grew.
+        if let Some(visit) = self.visit.as_mut().filter(|visit| visit.id == id) {
+            visit.room = visit.room.map(|so_far| so_far.least(room));
         }
     }
 
