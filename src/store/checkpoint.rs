@@ -3,7 +3,6 @@
 //! After the header come frames whose first byte is a table's number, followed by rows of that
 //! table. The last frame starts with 255 and holds the position and the counters.
 
-use super::Position;
 use super::error::Result;
 use super::format::encode;
 use super::format::frame::{Found, Head, Scan};
@@ -12,6 +11,7 @@ use super::format::names::checkpoint_file;
 use super::space::{Need, Space};
 use super::state::{Counters, State};
 use super::temp_file::TempFile;
+use super::{LaneId, Position};
 
 const LAST_FRAME: u8 = 255;
 
@@ -94,7 +94,11 @@ fn read_tables(position: Position, scan: Scan<'_>) -> Option<State> {
             let (reflects, counters): (Position, Counters) = postcard::from_bytes(rows).ok()?;
             state.counters = counters;
             state.derive();
-            return (reflects == position).then_some(state);
+            let has_stray_cursor = state
+                .cursors
+                .iter()
+                .any(|(id, _)| id.lane == LaneId::CATALOG || state.lanes.get(&id.lane).is_none());
+            return (reflects == position && !has_stray_cursor).then_some(state);
         }
         state
             .tables()

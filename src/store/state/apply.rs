@@ -365,11 +365,13 @@ impl State {
         }
     }
 
+    /// The catalog's records are no messages, so nothing may read that lane.
     fn attach(&mut self, subscription: SubscriptionId, id: LaneId) {
         if let (Some(row), Some(lane)) = (
             self.subscriptions.get(&subscription),
             self.lanes.get_mut(&id),
-        ) && self.attachments.insert((subscription, id))
+        ) && id != LaneId::CATALOG
+            && self.attachments.insert((subscription, id))
         {
             let id = CursorId {
                 lane: id,
@@ -402,5 +404,29 @@ impl State {
         }
         let owed = cursor.settled.offset()..lane.end;
         self.note_unswept(id.lane, owed);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::borrow::Cow;
+
+    use super::*;
+
+    #[test]
+    fn no_subscription_gets_a_cursor_among_the_definitions() {
+        let record = Record::Subscription {
+            seq: Seq(0),
+            id: SubscriptionId(1),
+            definition: Cow::Owned(Subscription::Transient),
+            starts: Cow::Borrowed(&[(LaneId::CATALOG, Seq(0))]),
+        };
+        let mut state = State::default();
+        let at = Position {
+            segment: SegmentId(1),
+            offset: 64,
+        };
+        state.apply(&record, at, 32).unwrap();
+        assert_eq!(state.cursors.len(), 0);
     }
 }
