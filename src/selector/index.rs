@@ -45,7 +45,7 @@ pub struct SelectorIndex {
 impl SelectorIndex {
     /// `None` stands for a test that is no selector, and may match anything.
     pub fn insert(&mut self, selector: Option<&Selector>, number: usize) {
-        let required = selector.and_then(|it| required_values(&it.tree, it.tree.root));
+        let required = selector.and_then(|it| self.rarest_requirement(&it.tree, it.tree.root));
         let Some((name, keys)) = required else {
             return self.others.push(number);
         };
@@ -81,17 +81,28 @@ impl SelectorIndex {
         }
         found.dedup();
     }
+
+    /// Of the terms that all have to be true, the one whose values the fewest selectors have.
+    fn rarest_requirement<'a>(&self, tree: &'a Tree, node: Node) -> Option<(&'a str, Vec<Key>)> {
+        let Node::And(terms) = node else {
+            return required_values(tree, node);
+        };
+        let sharers = |(name, keys): &(&str, Vec<Key>)| -> usize {
+            let equalities = self.by_name.get(*name);
+            let sharing = keys.iter().filter_map(|key| equalities?.by_value.get(key));
+            sharing.map(Vec::len).sum()
+        };
+        tree.nodes[terms.range()]
+            .iter()
+            .filter_map(|term| self.rarest_requirement(tree, *term))
+            .min_by_key(sharers)
+    }
 }
 
 /// A name, and the keys of which its value must have one for `node` to be true.
 fn required_values(tree: &Tree, node: Node) -> Option<(&str, Vec<Key>)> {
     let child = |index: u32| tree.nodes[index as usize];
     let (name, keys) = match node {
-        Node::And(terms) => {
-            return tree.nodes[terms.range()]
-                .iter()
-                .find_map(|term| required_values(tree, *term));
-        }
         Node::In(name, members) => {
             let members = tree.strings[members.range()].iter();
             (
@@ -167,5 +178,24 @@ mod tests {
             }
         }
         assert_eq!(found, [7, 16], "only `k > 4` is tried on the last value");
+    }
+
+    #[test]
+    fn a_term_that_many_selectors_share_is_not_the_one_that_is_looked_up() {
+        let mut index = SelectorIndex::default();
+        for number in 0..100 {
+            let text = format!("region = 'eu' AND customer = 'c{number}'");
+            index.insert(Some(&Selector::parse(&text, false).unwrap()), number);
+        }
+        let values = [("region", "eu"), ("customer", "c7")];
+        let properties = Properties::default()
+            .changed(&values.map(|(name, text)| (name, Some(Value::Text(text)))));
+        let message = Message {
+            properties: Properties(&properties),
+            ..Message::default()
+        };
+        let mut found = Vec::new();
+        index.candidates(&message, None, &mut found);
+        assert!(found.contains(&7) && found.len() <= 2, "{found:?}");
     }
 }
