@@ -32,6 +32,8 @@ const MAX_CURSORS_TRIMMED_AT_ONCE: usize = 64;
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 /// What a new cursor counts against the turn of the publisher whose message called for it.
 const SPILL_WORK: usize = 8;
+/// So many subscribers that are offered a message count as one unit against its publisher's turn.
+const SUBSCRIBERS_PER_WORK: usize = 16;
 
 /// A message on the heap, shared by the subscribers that it goes to.
 pub struct InMemoryMessage {
@@ -125,8 +127,9 @@ pub(super) fn spill(core: &mut Core, id: ConsumerId, topic: DestinationId) -> Su
 /// stamp if it is in the log too.
 pub fn fan_out(core: &mut Core, id: DestinationId, message: &Message<'_>, stored: Option<Stamp>) {
     let consumers = &mut core.consumers;
-    let mut shared = None;
+    let (mut shared, mut visited) = (None, 0);
     for (_, consumer) in consumers.attachments.range(under(id)) {
+        visited += 1;
         let slot = consumers.slots[consumer];
         let consumer = &mut consumers.slab[slot];
         let is_admitted = |filter: &Rc<subscriptions::Filter>| {
@@ -164,6 +167,7 @@ pub fn fan_out(core: &mut Core, id: DestinationId, message: &Message<'_>, stored
         consumer.inbox.messages.push_back(shared.clone());
         consumers.deliveries_due += 1;
     }
+    core.work += visited / SUBSCRIBERS_PER_WORK;
 }
 
 /// The most that one non-durable backlog may take. It is lower on a small disk, or in a small
