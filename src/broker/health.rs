@@ -60,7 +60,8 @@ impl Broker {
             false => "a link to another broker is down".to_owned(),
         });
         let held = (self.are_links_held() && !self.links().is_empty()).then(|| "this store was restored from a backup, so its links are closed: `restante admin open links` opens them".to_owned());
-        let mut texts: Vec<_> = damage.chain(links).chain(held).collect();
+        let stall = core.flush.stall(core.now.mono);
+        let mut texts: Vec<_> = damage.chain(links).chain(held).chain(stall).collect();
         texts.dedup();
         refusals
             .chain(texts.into_iter().map(|text| Problem {

@@ -15,6 +15,7 @@ mod consume;
 mod core;
 mod destinations;
 mod events;
+mod flush_policy;
 mod health;
 mod identity;
 mod limits;

@@ -1,7 +1,6 @@
 //! One turn of the loop. The server and every test fixture run this same one.
 
 use std::io;
-use std::time::Duration;
 
 use super::connections::Notice;
 use super::{
@@ -9,12 +8,9 @@ use super::{
     upkeep,
 };
 use crate::budget::Budget;
-use crate::config::SyncPolicy;
-use crate::store::{Revision, Store};
+use crate::store::Revision;
 use crate::time::{Moment, Now};
 
-/// What nobody waits for is still on the disk within this time.
-const LONGEST_UNFLUSHED: Duration = Duration::from_secs(1);
 const LOGIN_EFFORT: usize = 512;
 
 /// The connections that a broker serves: real sockets, or a test's buffers.
@@ -33,60 +29,13 @@ pub trait Network: EventSink {
     fn note_flush_start(&mut self) {}
 }
 
-/// Decides what has to wait for a flush, and when one is due.
-pub struct FlushPolicy {
-    sync: SyncPolicy,
-    /// The highest revision that any output waits for.
-    awaited: Revision,
-    /// Since when the store has had changes that no flush covers.
-    dirty_since: Option<Moment>,
-}
-
-impl FlushPolicy {
-    pub fn new(sync: SyncPolicy) -> Self {
-        Self {
-            sync,
-            awaited: Revision::default(),
-            dirty_since: None,
-        }
-    }
-
-    /// The fence for output that confirms `revision`. Asking for it brings the flush about.
-    pub fn fence(&mut self, revision: Revision, store: &Store) -> Revision {
-        match self.sync {
-            SyncPolicy::Every(_) if !store.is_out_of_room() => Revision::default(),
-            _ => self.strict_fence(revision),
-        }
-    }
-
-    /// A fence that holds whatever `sync` says.
-    pub fn strict_fence(&mut self, revision: Revision) -> Revision {
-        self.awaited = self.awaited.max(revision);
-        revision
-    }
-
-    fn deadline(&self, store: &Store) -> Moment {
-        if store.is_flushing() || store.is_out_of_room() {
-            return Moment::NEVER;
-        }
-        if self.awaited > store.durable_revision() || store.wants_flush() {
-            return Moment::ORIGIN;
-        }
-        let interval = match self.sync {
-            SyncPolicy::Always => LONGEST_UNFLUSHED,
-            SyncPolicy::Every(interval) => interval.min(LONGEST_UNFLUSHED),
-        };
-        // A tenth of the interval is left for the flush itself.
-        self.dirty_since
-            .map_or(Moment::NEVER, |since| since.after(interval * 9 / 10))
-    }
-}
-
 impl Broker {
     /// After an error the store is unusable, and nothing more may be written to any client.
     pub fn turn(&mut self, network: &mut dyn Network, now: Now) -> io::Result<()> {
         self.core.now = now;
+        self.core.flush.log_stall(now.mono);
         self.release_output(network)?;
+        self.core.flush.observe(&self.core.store, now.mono);
         network.read(self, now);
         self.dispatch(network);
         // No client hears of anything that the death of the process could still take back.
@@ -99,7 +48,7 @@ impl Broker {
             }
             network.note_flush_start();
             self.core.store.start_flush()?;
-            self.core.flush.dirty_since = None;
+            self.core.flush.note_start(now.mono);
             self.release_output(network)?;
         }
 
@@ -107,12 +56,7 @@ impl Broker {
             .check_passwords(&mut self.core, &mut Budget::of(LOGIN_EFFORT));
         self.upkeep.step(&mut self.core, &mut self.transactions);
         self.core.store.upkeep(now.mono)?;
-        let dirty_since = &mut self.core.flush.dirty_since;
-        *dirty_since = self
-            .core
-            .store
-            .is_dirty()
-            .then(|| dirty_since.unwrap_or(now.mono));
+        self.core.flush.observe(&self.core.store, now.mono);
         Ok(())
     }
 

@@ -122,11 +122,11 @@ impl<S: Session + ?Sized> Driver<S> {
     }
 }
 
-/// Whatever `call` writes waits for what the connection has asked for so far.
+/// Whatever `call` writes waits for what the connection has asked for so far, except for a pong.
 fn fenced<T>(context: &mut Context<'_>, call: impl FnOnce(&mut Context<'_>) -> T) -> T {
     let start = context.output.bytes.len();
     let result = call(context);
-    if context.output.bytes.len() > start {
+    if context.output.bytes.len() > start && !context.output.release_pong(start) {
         context.output.fence(start, context.client.request_fence());
     }
     result

@@ -11,6 +11,10 @@ struct Fence {
     revision: Revision,
 }
 
+/// A place in all that a connection has been written.
+#[derive(Clone, Copy, Debug)]
+pub struct Mark(u64);
+
 #[derive(Debug, Default)]
 pub struct Output {
     /// Sessions only append, and only whole frames.
@@ -22,9 +26,36 @@ pub struct Output {
     /// The last fence is from this turn, so the flush that it waits for has yet to start.
     is_last_fence_new: bool,
     durable: Revision,
+    /// How many bytes have left.
+    consumed: u64,
+    /// What the session is writing answers a ping, and goes ahead of all that waits.
+    is_writing_pong: bool,
+    /// Passing moves all the bytes that wait, so only one pong a turn may.
+    has_pong_passed: bool,
 }
 
 impl Output {
+    pub fn mark(&self) -> Mark {
+        Mark(self.consumed + self.bytes.len() as u64)
+    }
+
+    /// Says that all that this call of the session writes confirms nothing. It then passes the
+    /// fences, unless it would also pass what was written before `after`.
+    pub fn note_pong(&mut self, after: Mark) {
+        self.is_writing_pong = self.consumed + self.released().len() as u64 >= after.0
+            && !std::mem::replace(&mut self.has_pong_passed, true);
+    }
+
+    /// Releases the bytes from `offset` on if they answer a ping, and returns whether they do.
+    pub(super) fn release_pong(&mut self, offset: usize) -> bool {
+        let is_pong = std::mem::take(&mut self.is_writing_pong);
+        if is_pong {
+            let pong = self.bytes.split_off(offset);
+            self.append_released(&pong);
+        }
+        is_pong
+    }
+
     /// Keeps the bytes from `offset` on back until `revision` is durable.
     pub fn fence(&mut self, offset: usize, revision: Revision) {
         if revision <= self.durable || offset == self.bytes.len() {
@@ -45,6 +76,7 @@ impl Output {
     pub fn release(&mut self, durable: Revision) {
         self.durable = durable;
         self.is_last_fence_new = false;
+        self.has_pong_passed = false;
         while self
             .fences
             .front()
@@ -78,6 +110,7 @@ impl Output {
     /// Forgets the first `count` released bytes, which have left.
     pub fn consume(&mut self, count: usize) {
         self.bytes.drain(..count);
+        self.consumed += count as u64;
         self.fences
             .iter_mut()
             .for_each(|fence| fence.offset -= count);

@@ -12,6 +12,7 @@ mod power;
 mod real_disk;
 mod sessions;
 mod simulation;
+mod stalls;
 mod stories;
 
 /// A number from the environment.

@@ -11,7 +11,7 @@ use super::packet_ids::PacketIds;
 use super::reason::{self, Reason};
 use super::subscriptions::Subscriptions;
 use crate::broker::{ClientDigest, Completion, OpenedSession};
-use crate::protocol::Context;
+use crate::protocol::{Context, Mark};
 
 /// With this reason a client that leaves asks for its will all the same.
 const WITH_WILL: u8 = 0x04;
@@ -23,6 +23,8 @@ pub struct Connection {
     pub(super) is_stored: bool,
     /// A session that was to end with its connection cannot be made to last.
     was_transient: bool,
+    /// The end of the CONNACK, which has to be the first packet that the client gets.
+    accepted_at: Mark,
     pub(super) digest: ClientDigest,
     pub(super) inbound: Inbound,
     pub(super) outbound: Outbound,
@@ -37,6 +39,7 @@ impl Connection {
             terms: connect.terms,
             is_stored: session.is_stored,
             was_transient: connect.expiry == Some(Duration::ZERO),
+            accepted_at: context.output.mark(),
             digest: context.client.digest(),
             inbound: Inbound::new(connect.name, connect.terms.is_v5, &session.notes),
             outbound: Outbound::default(),
@@ -82,7 +85,10 @@ impl Connection {
             }
             SUBSCRIBE => self.subscribe(reader, context)?,
             UNSUBSCRIBE => self.unsubscribe(reader, context)?,
-            PINGREQ => write_packet(&mut context.output.bytes, PINGRESP, &[]),
+            PINGREQ => {
+                context.output.note_pong(self.accepted_at);
+                write_packet(&mut context.output.bytes, PINGRESP, &[]);
+            }
             DISCONNECT => self.disconnect(reader, context)?,
             _ => {
                 return Err(Reason::new(
