@@ -28,7 +28,7 @@ pub const MISSED_PROPERTY: &str = "RestanteMissed";
 /// that publishers cannot outrun the dispatch to subscribers who keep up.
 const BACKLOG_EFFORT: usize = 512;
 /// Backlogs get less while publishers are about, who would wait for them.
-const SHARED_BACKLOG_EFFORT: usize = 96;
+const SHARED_BACKLOG_EFFORT: usize = 32;
 const MAX_EFFORT: usize = 1 << 15;
 /// The messages that one consumer looks at before the next has its turn.
 const BATCH_PER_CONSUMER: usize = 128;
@@ -58,7 +58,7 @@ pub fn dispatch(core: &mut Core, sink: &mut dyn EventSink) {
     } else {
         BACKLOG_EFFORT
     };
-    let effort = for_backlogs + std::mem::take(&mut consumers.deliveries_due);
+    let effort = for_backlogs + std::mem::take(&mut consumers.effort_due);
     let mut budget = Budget::of(effort.min(MAX_EFFORT));
     let mut follow_ups = Vec::new();
     while !budget.is_spent() {

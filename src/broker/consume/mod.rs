@@ -63,8 +63,8 @@ pub struct Consumers {
     offers: BTreeMap<CursorId, Offer>,
     /// Every consumer has to hear of some of those before it takes another message.
     has_urgent_offers: bool,
-    /// How many deliveries the messages since the last dispatch have made due.
-    deliveries_due: usize,
+    /// The effort that the messages since the last dispatch have made due.
+    effort_due: usize,
     pull_deadlines: BTreeSet<(Moment, ConsumerId)>,
     redelivery_delays: redelivery::RedeliveryDelays,
     /// The consumers whose next message is on its way from the drive, and when they look again.

@@ -162,10 +162,11 @@ pub fn fan_out(core: &mut Core, id: DestinationId, message: &Message<'_>, stored
         });
         if consumer.inbox.messages.is_empty() {
             consumers.ready.insert((consumer.last_round, slot));
+            consumers.effort_due += 1;
         }
         consumer.inbox.bytes += shared.size();
         consumer.inbox.messages.push_back(shared.clone());
-        consumers.deliveries_due += 1;
+        consumers.effort_due += 1;
     }
     core.work += visited / SUBSCRIBERS_PER_WORK;
 }

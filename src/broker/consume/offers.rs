@@ -23,7 +23,8 @@ impl Consumers {
     /// The lane has got `count` messages, from `first` on.
     pub fn note_growth(&mut self, store: &Store, lane: LaneId, first: Seq, count: usize) {
         for subscription in Vec::from_iter(self.read_in(lane.destination())) {
-            self.deliveries_due += count;
+            // A consumer's turn takes one unit of the budget, beside its deliveries.
+            self.effort_due += count + 1;
             let group = &self.groups[&subscription];
             let member = group.members().next().expect("a group has a member");
             if group.members().len() > 1 {
