@@ -21,8 +21,9 @@ pub trait Network: EventSink {
     /// Writes each connection's output, as far as the first fence that is above `durable`.
     fn write(&mut self, durable: Revision);
 
-    /// Whether more requests are about to come, which the flush should take along.
-    fn should_delay_flush(&mut self) -> bool {
+    /// Whether more requests are about to come, which the flush should take along with the bytes
+    /// that are unflushed so far.
+    fn should_delay_flush(&mut self, _unflushed: usize) -> bool {
         false
     }
 
@@ -43,7 +44,7 @@ impl Broker {
         network.write(self.core.store.durable_revision());
 
         if self.core.flush.deadline(&self.core.store) <= now.mono {
-            if network.should_delay_flush() {
+            if network.should_delay_flush(self.core.store.unflushed_bytes()) {
                 return Ok(());
             }
             network.note_flush_start();

@@ -1,6 +1,6 @@
 //! The real sockets, as the broker's turn sees them.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::connection::ConnectionState;
 use super::handler::{ConnectionHandler, Services};
@@ -9,12 +9,18 @@ use crate::reactor::{Intake, Reactor, SocketId};
 use crate::store::Revision;
 use crate::time::{Moment, Now};
 
+/// On a drive that flushes within `QUICK_FLUSH`, a batch of this size waits for no more publishers.
+/// Its flush costs by the byte, and the rest are better read beside it.
+const FULL_BATCH: usize = 64 << 10;
+const QUICK_FLUSH: Duration = Duration::from_micros(800);
+
 pub(super) struct Sockets {
     pub reactor: Reactor<ConnectionState>,
     pub services: Services,
     /// When the flush under way started, and what was durable then.
     flush_started: Option<Instant>,
     durable: Revision,
+    last_flush: Duration,
 }
 
 impl Sockets {
@@ -24,6 +30,7 @@ impl Sockets {
             services,
             flush_started: None,
             durable: Revision::default(),
+            last_flush: Duration::ZERO,
         }
     }
 
@@ -84,13 +91,15 @@ impl Network for Sockets {
         if std::mem::replace(&mut self.durable, durable) < durable
             && let Some(start) = self.flush_started.take()
         {
-            self.services.admin.note_flush(start.elapsed());
+            self.last_flush = start.elapsed();
+            self.services.admin.note_flush(self.last_flush);
         }
         self.reactor.write(durable);
     }
 
-    fn should_delay_flush(&mut self) -> bool {
-        let should_delay = self.reactor.should_delay_flush(Instant::now());
+    fn should_delay_flush(&mut self, unflushed: usize) -> bool {
+        let is_full = unflushed >= FULL_BATCH && self.last_flush < QUICK_FLUSH;
+        let should_delay = !is_full && self.reactor.should_delay_flush(Instant::now());
         if should_delay {
             // The publishers that are waited for may need this very core.
             std::thread::yield_now();

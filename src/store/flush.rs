@@ -54,6 +54,10 @@ impl Store {
         self.space.disk.flush_notifier()
     }
 
+    pub fn unflushed_bytes(&self) -> usize {
+        self.log.unflushed()
+    }
+
     /// Whether a flush would have anything to do.
     pub fn is_dirty(&self) -> bool {
         self.durable < self.revision() || self.log.unflushed() > 0

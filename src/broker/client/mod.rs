@@ -31,7 +31,7 @@ use crate::time::Now;
 /// How much costly work one connection's requests may cause in a turn.
 const WORK_PER_TURN: usize = 1024;
 /// A burst of sends takes several turns, so that the flush of the first ones runs beside the rest.
-const SEND_WORK: usize = 8;
+const SEND_WORK: usize = 4;
 
 /// What lasts from one [`Client`] of a connection to the next.
 #[derive(Debug)]
