@@ -31,7 +31,7 @@ impl<'a> Item<'a> {
         raw: &[0x40],
     };
 
-    #[inline]
+    #[inline(always)]
     pub fn take(input: &mut &'a [u8]) -> Result<Self, Malformed> {
         let start = *input;
         let (descriptor, code) = take_constructor(input)?;
@@ -88,10 +88,16 @@ impl<'a> Item<'a> {
     }
 
     /// The data as a big-endian number.
+    #[inline]
     pub fn bits(self) -> u64 {
-        self.data
-            .iter()
-            .fold(0, |bits, byte| bits << 8 | u64::from(*byte))
+        match *self.data {
+            [] => 0,
+            [byte] => byte.into(),
+            [a, b, c, d] => u32::from_be_bytes([a, b, c, d]).into(),
+            ref bytes => bytes
+                .iter()
+                .fold(0, |bits, byte| bits << 8 | u64::from(*byte)),
+        }
     }
 
     pub fn is_string(self) -> bool {
@@ -117,11 +123,12 @@ impl<'a> Item<'a> {
 
     /// The elements of a list or an array, or a map's keys and values in turn. Anything else has
     /// none.
+    #[inline(always)]
     pub fn items(self) -> Result<Items<'a>, Malformed> {
         let mut rest = self.data;
         let left = match self.code >> 4 {
-            0xc | 0xe => take_size(1, &mut rest)?,
-            0xd | 0xf => take_size(4, &mut rest)?,
+            0xc | 0xe => take_size::<1>(&mut rest)?,
+            0xd | 0xf => take_size::<4>(&mut rest)?,
             _ => 0,
         };
         let constructor = (self.code >= 0xe0 && left > 0)
@@ -138,10 +145,11 @@ impl<'a> Item<'a> {
     }
 
     /// A list's first fields. Those that it lacks are null.
-    #[inline]
+    #[inline(always)]
     pub fn fields<const N: usize>(self) -> Result<[Self; N], Malformed> {
-        let mut fields = [Self::NULL; N];
-        for (field, item) in fields.iter_mut().zip(self.items()?) {
+        let (mut fields, mut items) = ([Self::NULL; N], self.items()?);
+        for field in &mut fields {
+            let Some(item) = items.next() else { break };
             *field = item?;
         }
         Ok(fields)
@@ -149,14 +157,11 @@ impl<'a> Item<'a> {
 
     /// A map's entries, as far as they can be read.
     pub fn entries(self) -> impl Iterator<Item = (Self, Self)> {
-        let mut items = self
-            .items()
-            .ok()
-            .filter(|_| self.is_map())
-            .into_iter()
-            .flatten()
-            .map_while(Result::ok);
-        std::iter::from_fn(move || items.next().zip(items.next()))
+        let mut items = self.is_map().then(|| self.items().ok()).flatten();
+        std::iter::from_fn(move || {
+            let items = items.as_mut()?;
+            Some((items.next()?.ok()?, items.next()?.ok()?))
+        })
     }
 
     /// Whether a field of several symbols has this one. A single one may come without an array.
@@ -167,6 +172,7 @@ impl<'a> Item<'a> {
 
     /// Fails unless every value inside can be read, so that it is safe to pass on to another
     /// client.
+    #[inline(always)]
     pub fn check(self, levels: usize) -> Result<(), Malformed> {
         match self.code {
             0xa1 | 0xb1 | 0xa3 | 0xb3 => self
@@ -184,14 +190,19 @@ impl<'a> Item<'a> {
             | 0x98
             | 0xa0
             | 0xb0 => Ok(()),
-            0xc0 | 0xc1 | 0xd0 | 0xd1 | 0xe0 | 0xf0 => {
-                let inner = levels
-                    .checked_sub(1)
-                    .ok_or(Malformed("value: it is nested too deeply"))?;
-                self.items()?.try_for_each(|item| item?.check(inner))
-            }
+            0xc0 | 0xc1 | 0xd0 | 0xd1 | 0xe0 | 0xf0 => self.check_items(levels),
             _ => Err(Malformed("value: its type is unknown")),
         }
+    }
+
+    fn check_items(&self, levels: usize) -> Result<(), Malformed> {
+        let inner = levels
+            .checked_sub(1)
+            .ok_or(Malformed("value: it is nested too deeply"))?;
+        for item in self.items()? {
+            item?.check(inner)?;
+        }
+        Ok(())
     }
 }
 
@@ -205,7 +216,7 @@ pub struct Items<'a> {
 impl<'a> Iterator for Items<'a> {
     type Item = Result<Item<'a>, Malformed>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         self.left = self.left.checked_sub(1)?;
         Some(match self.constructor {
@@ -220,9 +231,23 @@ impl<'a> Iterator for Items<'a> {
     }
 }
 
-/// Of several descriptors, the outermost counts.
-#[inline]
+/// Nearly every value has no descriptor, or one of a single byte.
+#[inline(always)]
 fn take_constructor(input: &mut &[u8]) -> Result<(Option<u64>, u8), Malformed> {
+    let (descriptor, code, rest) = match **input {
+        [code @ 1..=0xff, ref rest @ ..] => (None, code, rest),
+        [0, 0x53, descriptor, code @ 1..=0xff, ref rest @ ..] => {
+            (Some(descriptor.into()), code, rest)
+        }
+        _ => return take_any_constructor(input),
+    };
+    *input = rest;
+    Ok((descriptor, code))
+}
+
+/// Of several descriptors, the outermost counts.
+#[cold]
+fn take_any_constructor(input: &mut &[u8]) -> Result<(Option<u64>, u8), Malformed> {
     let mut descriptor = None;
     for _ in 0..=MAX_DESCRIPTORS {
         match *input.split_off_first().ok_or(CUT_SHORT)? {
@@ -245,21 +270,21 @@ fn take_constructor(input: &mut &[u8]) -> Result<(Option<u64>, u8), Malformed> {
 }
 
 /// A format code's upper half says how long the data is, or how long its size is.
-#[inline]
+#[inline(always)]
 fn take_data<'a>(code: u8, input: &mut &'a [u8]) -> Result<&'a [u8], Malformed> {
     let length = match code >> 4 {
         0x4 => 0,
         fixed @ 0x5..=0x9 => 1 << (fixed - 0x5),
-        0xa | 0xc | 0xe => take_size(1, input)?,
-        0xb | 0xd | 0xf => take_size(4, input)?,
+        0xa | 0xc | 0xe => take_size::<1>(input)?,
+        0xb | 0xd | 0xf => take_size::<4>(input)?,
         _ => return Err(Malformed("value: its type is unknown")),
     };
     input.split_off(..length).ok_or(CUT_SHORT)
 }
 
-#[inline]
-fn take_size(width: usize, input: &mut &[u8]) -> Result<usize, Malformed> {
-    let bytes = input.split_off(..width).ok_or(CUT_SHORT)?;
+#[inline(always)]
+fn take_size<const WIDTH: usize>(input: &mut &[u8]) -> Result<usize, Malformed> {
+    let bytes = input.split_off(..WIDTH).ok_or(CUT_SHORT)?;
     Ok(bytes
         .iter()
         .fold(0, |size, byte| size << 8 | usize::from(*byte)))

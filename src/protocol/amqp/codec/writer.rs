@@ -34,8 +34,12 @@ impl<'a> Writer<'a> {
     }
 
     /// A value that is encoded already. It is not an array's element.
+    #[inline]
     pub fn copy(&mut self, item: Item<'_>) -> &mut Self {
-        self.fixed(item.raw[0], &item.raw[1..])
+        match item.raw {
+            [code] => self.fixed(*code, &[]),
+            raw => self.fixed(raw[0], &raw[1..]),
+        }
     }
 
     #[inline]

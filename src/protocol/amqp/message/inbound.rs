@@ -217,6 +217,7 @@ impl<'a> Sections<'a> {
         })
     }
 
+    #[inline]
     fn annotation(&self, name: &str) -> Option<i64> {
         self.annotations
             .entries()
