@@ -247,11 +247,11 @@ impl State {
             let cursor = self.cursors.get_mut(id).expect("an advanced cursor exists");
             if !cursor.is_untouched(&span) {
                 let exempt = cursor.exempt(&removed, total, cause);
-                cursor.square_bytes(lane);
                 if cursor.is_subscriber {
                     lane.outcomes.count(cause, exempt.wrapping_neg());
                 }
             }
+            cursor.square_bytes(lane);
             cursor.is_advanced = cursor.first_touched(first_live).is_some();
             !cursor.is_advanced
         };

@@ -146,6 +146,7 @@ impl Cursor {
         while let Some((seq, (bytes, cause))) = pop_first_in(&mut self.removed_in_flight, &seqs) {
             self.deliveries.remove(seq.alone());
             self.count(lane, Tally::one(bytes), cause);
+            self.square_bytes(lane);
         }
     }
 
@@ -184,10 +185,13 @@ impl Cursor {
     }
 
     /// Bytes are shared out evenly where a record covers messages of which only some are owed. That
-    /// arises after damage, or after a crash on a full disk, and ends when the backlog is empty.
+    /// arises after damage, or after a crash on a full disk, and ends when the cursor is owed none
+    /// or all of the lane.
     pub(super) fn square_bytes(&mut self, lane: &Lane) {
         if self.not_pending.messages == lane.live.messages {
             self.not_pending = lane.live;
+        } else if self.not_pending.messages == 0 && self.removed_in_flight.is_empty() {
+            self.not_pending = Tally::default();
         }
     }
 
