@@ -58,6 +58,14 @@ fn promises_hold_through_seeded_crashes() {
     assert_eq!(missing(&coverage), None, "never reached");
 }
 
+#[test]
+fn a_nearly_full_disk_keeps_its_counts_exact_and_gives_its_waste_back() {
+    for seed in [147, 435] {
+        let outcome = Simulation::new(seed, &mut Coverage::default()).run();
+        assert_eq!(outcome, Ok(()), "RESTANTE_SEED={seed}");
+    }
+}
+
 /// Few cuts and no large messages, because a rare flush takes many seeds to come up.
 fn run_sparsely(simulation: &mut Simulation<'_>) -> Outcome {
     simulation.cut_odds = simulation.cut_odds.max(Some(60));

@@ -267,8 +267,8 @@ impl Store {
         (self.upkeep.reviewed, self.upkeep.reviewed_at) = (Some(self.revision()), now);
         let has_failed = self.upkeep.resting[..RECLAIMING_TASKS].contains(&true);
         self.upkeep.resting = Default::default();
-        let comfortable = COMFORTABLE_SEGMENTS * self.space.geometry.segment as u64;
-        self.upkeep.is_short_of_room = self.space.disk.available() < comfortable;
+        let free_segments = self.space.disk.available() / self.space.geometry.segment as u64;
+        self.upkeep.is_short_of_room = free_segments < COMFORTABLE_SEGMENTS;
         self.start_sweep();
         self.review_spares(now);
         self.allow_deletion(self.space.geometry.segment as u64 / 8);
@@ -277,7 +277,8 @@ impl Store {
             self.log_deferred();
             self.roll(Need::Log)?;
         }
-        let usage = SegmentUsage::of(self, is_disk_full);
+        // A large message can be refused while small ones fit, and so while the disk is not full.
+        let usage = SegmentUsage::of(self, is_disk_full || free_segments == 0);
         let horizon = self
             .upkeep
             .checkpoints

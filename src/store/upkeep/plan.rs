@@ -24,7 +24,7 @@ pub struct SegmentUsage {
     /// In log order.
     sealed: Vec<Sealed>,
     segment_size: u64,
-    /// The disk is full, so any gain is worth having.
+    /// The disk is full or nearly so, and any gain is worth having.
     is_disk_full: bool,
 }
 
