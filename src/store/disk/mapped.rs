@@ -34,7 +34,7 @@ pub struct MappedDisk {
     /// Is locked too, for the sake of releases and readers that make no lock file.
     directory: fs::File,
     /// A reader of a store that no writer has opened since format 2 finds none.
-    _lock: Option<fs::File>,
+    lock_file: Option<fs::File>,
     access: Access,
     file_system: FileSystem,
     capacity: u64,
@@ -125,7 +125,7 @@ impl MappedDisk {
             path: path.into(),
             file_system,
             directory,
-            _lock: lock_file,
+            lock_file,
             access,
             capacity: volume.f_blocks.saturating_mul(volume.f_frsize),
             ownership: None,
@@ -197,6 +197,15 @@ fn full_or_failed(action: &str, path: &Path, error: &io::Error) -> StoreError {
     match error.kind() {
         ErrorKind::StorageFull | ErrorKind::QuotaExceeded => StoreError::Full,
         _ => failed(action, path, error),
+    }
+}
+
+impl Drop for MappedDisk {
+    /// Closing alone would leave the locks to any child process that another thread is starting.
+    fn drop(&mut self) {
+        for file in self.lock_file.iter().chain([&self.directory]) {
+            let _closing_unlocks_too = file.unlock();
+        }
     }
 }
 
@@ -471,5 +480,20 @@ impl File for MappedFile {
         if let Some(mapping) = &self.mapping {
             let _only_a_hint = mapping.advise(self.advice);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_child_process_that_has_inherited_the_locks_does_not_keep_them() {
+        let directory = tempfile::tempdir().unwrap();
+        let disk = MappedDisk::create(directory.path()).unwrap();
+        let locked = [&disk.directory, disk.lock_file.as_ref().unwrap()];
+        let _inherited = locked.map(|file| file.try_clone().unwrap());
+        drop(disk);
+        assert!(MappedDisk::create(directory.path()).is_ok());
     }
 }
