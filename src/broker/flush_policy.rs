@@ -14,7 +14,7 @@ const STALL: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy)]
 struct RunningFlush {
     started: Moment,
-    /// The age of the oldest change that it covers.
+    /// When the oldest change that it covers was made.
     dirty_since: Moment,
 }
 

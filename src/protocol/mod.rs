@@ -18,7 +18,7 @@ use std::time::Duration;
 
 pub use driver::{Driver, Flow};
 pub use loopback::Loopback;
-pub use output::{Mark, Output};
+pub use output::{Output, OutputPosition};
 
 use crate::broker::{Client, Event, Refusal, Seen};
 use crate::time::Moment;

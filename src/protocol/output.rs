@@ -13,7 +13,7 @@ struct Fence {
 
 /// A place in all that a connection has been written.
 #[derive(Clone, Copy, Debug)]
-pub struct Mark(u64);
+pub struct OutputPosition(u64);
 
 #[derive(Debug, Default)]
 pub struct Output {
@@ -35,13 +35,13 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn mark(&self) -> Mark {
-        Mark(self.consumed + self.bytes.len() as u64)
+    pub fn position(&self) -> OutputPosition {
+        OutputPosition(self.consumed + self.bytes.len() as u64)
     }
 
     /// Says that all that this call of the session writes confirms nothing. It then passes the
     /// fences, unless it would also pass what was written before `after`.
-    pub fn note_pong(&mut self, after: Mark) {
+    pub fn note_pong(&mut self, after: OutputPosition) {
         self.is_writing_pong = self.consumed + self.released().len() as u64 >= after.0
             && !std::mem::replace(&mut self.has_pong_passed, true);
     }

@@ -11,7 +11,7 @@ use super::packet_ids::PacketIds;
 use super::reason::{self, Reason};
 use super::subscriptions::Subscriptions;
 use crate::broker::{ClientDigest, Completion, OpenedSession};
-use crate::protocol::{Context, Mark};
+use crate::protocol::{Context, OutputPosition};
 
 /// With this reason a client that leaves asks for its will all the same.
 const WITH_WILL: u8 = 0x04;
@@ -24,7 +24,7 @@ pub struct Connection {
     /// A session that was to end with its connection cannot be made to last.
     was_transient: bool,
     /// The end of the CONNACK, which has to be the first packet that the client gets.
-    accepted_at: Mark,
+    accepted_at: OutputPosition,
     pub(super) digest: ClientDigest,
     pub(super) inbound: Inbound,
     pub(super) outbound: Outbound,
@@ -39,7 +39,7 @@ impl Connection {
             terms: connect.terms,
             is_stored: session.is_stored,
             was_transient: connect.expiry == Some(Duration::ZERO),
-            accepted_at: context.output.mark(),
+            accepted_at: context.output.position(),
             digest: context.client.digest(),
             inbound: Inbound::new(connect.name, connect.terms.is_v5, &session.notes),
             outbound: Outbound::default(),

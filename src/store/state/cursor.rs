@@ -146,7 +146,6 @@ impl Cursor {
         while let Some((seq, (bytes, cause))) = pop_first_in(&mut self.removed_in_flight, &seqs) {
             self.deliveries.remove(seq.alone());
             self.count(lane, Tally::one(bytes), cause);
-            self.square_bytes(lane);
         }
     }
 
@@ -165,7 +164,6 @@ impl Cursor {
         self.deliveries.remove(seqs.clone());
         self.in_flight.remove(seqs);
         self.count(lane, settled, cause);
-        self.square_bytes(lane);
     }
 
     /// Returns how many of `seqs` were pending.
@@ -295,6 +293,7 @@ impl Cursor {
         if self.is_subscriber {
             lane.outcomes.count(cause, settled.messages);
         }
+        self.square_bytes(lane);
     }
 }
 

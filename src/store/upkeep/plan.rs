@@ -24,12 +24,12 @@ pub struct SegmentUsage {
     /// In log order.
     sealed: Vec<Sealed>,
     segment_size: u64,
-    /// The disk is full or nearly so, and any gain is worth having.
-    is_disk_full: bool,
+    /// The disk is full or about to be, so any gain is worth having.
+    is_nearly_full: bool,
 }
 
 impl SegmentUsage {
-    pub fn of(store: &Store, is_disk_full: bool) -> Self {
+    pub fn of(store: &Store, is_nearly_full: bool) -> Self {
         let placement = &store.state.placement;
         let sealed = placement.segments.iter().filter_map(|(id, segment)| {
             Some(Sealed {
@@ -42,7 +42,7 @@ impl SegmentUsage {
         Self {
             sealed: sealed.collect(),
             segment_size,
-            is_disk_full,
+            is_nearly_full,
         }
     }
 
@@ -103,7 +103,7 @@ impl SegmentUsage {
         let (live, waste) = in_use.fold((0, 0), |(live, waste), segment| {
             (live + segment.live.unwrap_or(0), waste + segment.waste())
         });
-        let is_too_much = self.is_disk_full || waste > live / 3 + self.segment_size;
+        let is_too_much = self.is_nearly_full || waste > live / 3 + self.segment_size;
         let wasted_share = |segment: &Sealed| segment.waste() * 100 / segment.length.max(1);
         let worthwhile = segments.iter().enumerate().filter(|(_, segment)| {
             let enough = if is_too_much { 20 } else { 94 };
@@ -143,7 +143,7 @@ mod tests {
         SegmentUsage {
             sealed: sealed.collect(),
             segment_size: 1600,
-            is_disk_full: false,
+            is_nearly_full: false,
         }
     }
 
