@@ -16,7 +16,7 @@ pub struct ConnectionId(pub u64);
 pub struct ConsumerId(pub u64);
 
 /// Names one delivery. Tags fit a positive `i64` and rise across consumers and restarts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Tag(pub u64);
 
 /// Whether a request that was not refused is complete.
@@ -90,6 +90,8 @@ pub struct ConsumerSpec {
     pub max_pending: Option<u64>,
     /// Overrides the configured sharing policy.
     pub sharable: Option<bool>,
+    /// The client has reconnected, and may still acknowledge what the connection before was sent.
+    pub has_reconnected: bool,
 }
 
 impl ConsumerSpec {
@@ -121,6 +123,7 @@ impl ConsumerSpec {
             priority: 0,
             max_pending: None,
             sharable: None,
+            has_reconnected: false,
         }
     }
 }
@@ -153,15 +156,31 @@ pub enum Selection {
     Through(Tag),
     /// The delivery of the message with this stamp.
     Stamped(Stamp),
-    /// The application got `count` messages, with these first and last. The client may have
-    /// reordered them by priority, so only those that it certainly got are selected.
-    Counted {
-        first: Option<Stamp>,
-        last: Stamp,
-        count: usize,
-        /// The client is known not to reorder them.
-        is_in_order: bool,
-    },
+    /// Those that the range certainly covers.
+    Range(Range),
+}
+
+/// The application got `count` messages, with these first and last.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Range {
+    pub first: Option<Stamp>,
+    pub last: Stamp,
+    pub count: usize,
+    pub order: Order,
+    /// If the last has been delivered before, the client means its copy of that delivery.
+    pub may_be_stale: bool,
+}
+
+/// What is known of the order in which a client hands deliveries to its application.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Order {
+    /// It may sort them by priority, and may go on past one that the application has failed.
+    #[default]
+    Unknown,
+    /// It may sort them by priority, and repeats those that have failed before it goes on.
+    Blocking,
+    /// The same, but it does not sort.
+    AsSent,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -169,6 +188,8 @@ pub enum AckKind<'a> {
     Consumed,
     /// It reached the application, and no longer counts against the prefetch, but is not settled.
     Received,
+    /// The application has failed it, and the client will try again by itself.
+    Retried,
     /// It goes to the dead letter queue.
     Poison {
         cause: &'a str,

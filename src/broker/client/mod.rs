@@ -454,7 +454,9 @@ impl Client<'_> {
         };
         core.work += 1;
         match (kind, transaction) {
-            (AckKind::Received, _) => consume::acknowledge(core, consumer, selection, kind),
+            (AckKind::Received | AckKind::Retried, _) => {
+                consume::acknowledge(core, consumer, selection, kind)
+            }
             (AckKind::Consumed, Some(transaction)) => {
                 let identity = self.identity()?;
                 let Broker {

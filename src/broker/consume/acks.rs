@@ -26,14 +26,16 @@ pub fn acknowledge(
         kind => kind,
     };
     let mut released = std::mem::take(&mut core.consumers.released);
+    let prefetch = core.consumers[id].spec.prefetch;
     core.consumers.change_unacked(id, |unacked| match kind {
         AckKind::Received => unacked.mark_received(selection),
-        AckKind::Consumed => unacked.release_consumed(selection, &mut released),
+        AckKind::Retried => unacked.mark_retried(selection),
+        AckKind::Consumed => unacked.release_consumed(selection, prefetch, &mut released),
         _ => unacked.release(selection, &mut released),
     });
     let mut outcome = Ok(());
     match kind {
-        AckKind::Received => {}
+        AckKind::Received | AckKind::Retried => {}
         AckKind::Consumed => settle(core, &released, Cause::Consumed),
         AckKind::Released { failed } => release(core, &mut released, failed),
         AckKind::Declined { failed } => decline(core, id, &mut released, failed),

@@ -533,7 +533,7 @@ fn unacked(delivery: &Delivery<'_>, item: Item, told_missed: Option<NonZeroU64>)
         priority,
         item,
         is_received: false,
-        is_in_doubt: false,
+        is_repeat: delivery.earlier.count > 0,
         told_missed,
     }
 }

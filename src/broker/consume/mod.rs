@@ -240,7 +240,10 @@ impl Consumers {
     /// Takes the selected deliveries from their consumer as consumed, and appends them to
     /// `released`.
     pub fn release(&mut self, id: ConsumerId, selection: Selection, released: &mut Vec<Unacked>) {
-        self.change_unacked(id, |unacked| unacked.release_consumed(selection, released));
+        let prefetch = self[id].spec.prefetch;
+        self.change_unacked(id, |unacked| {
+            unacked.release_consumed(selection, prefetch, released)
+        });
     }
 
     /// Gives a consumer back the deliveries that were not settled after all.

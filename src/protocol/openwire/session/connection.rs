@@ -8,7 +8,6 @@ use std::ops::RangeInclusive;
 use super::Answer;
 use super::advisories::Advisories;
 use super::dialect::Dialect;
-
 use super::transactions::TransactionName;
 use crate::broker::{self, Completion, Login, Refusal, RefusalKind, Seen};
 use crate::message::Address;
@@ -46,6 +45,9 @@ pub struct Connection {
     /// The client's name for the connection, which opens all its other ids.
     pub id: String,
     pub dialect: Dialect,
+    /// It exists after a reconnection. A client copies a dispatch's destination into its ack, so
+    /// this ending of the name tells a repeat from the client's copy of an earlier dispatch.
+    pub repeat_mark: Option<String>,
     pub consumers: BTreeMap<Member, broker::ConsumerId>,
     /// The reverse of `consumers`.
     pub members: BTreeMap<broker::ConsumerId, Member>,
@@ -99,12 +101,13 @@ impl Connection {
         Self {
             id: info.connection.value.to_string(),
             dialect,
+            repeat_mark: (info.failover_reconnect)
+                .then(|| format!("#{:x}", crate::random::number())),
             consumers: BTreeMap::new(),
             members: BTreeMap::new(),
             windowed: BTreeSet::new(),
             withheld_acks: BTreeMap::new(),
             advisories: Advisories::default(),
-
             transaction: TransactionName::default(),
             scratch: Scratch::new(dialect.spelling),
         }

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use super::advisories;
 use super::connection::{Connection, Member, required};
-use crate::broker::{self, ConsumerSpec, Delivery, Refusal, Seen, Selection, Timeout};
-use crate::message::{Message, Properties, Value};
+use crate::broker::{
+    self, ConsumerSpec, Delivery, Order, Range, Refusal, Seen, Selection, Timeout,
+};
+use crate::message::{Address, Message, Properties, Value};
 use crate::protocol::Context;
 use crate::protocol::openwire::codec::*;
 use crate::store::Stamp;
@@ -39,6 +41,7 @@ impl Connection {
             retroactive: info.retroactive,
             priority: info.priority,
             max_pending: info.max_pending.try_into().ok().filter(|limit| *limit > 0),
+            has_reconnected: self.repeat_mark.is_some(),
             ..ConsumerSpec::new(address.owned(), info.prefetch.try_into().unwrap_or(0))
         };
         let consumer = context.client.consume(spec)?;
@@ -101,7 +104,17 @@ impl Connection {
         wire.fields.id.broker_sequence = delivery.stamp.0.cast_signed();
         wire.fields.redeliveries = delivery.earlier.count.try_into().unwrap_or(i32::MAX);
         wire.fields.first_of_group = delivery.first_of_group;
-        self.write_dispatch(member, Some(wire), out);
+        match &self.repeat_mark {
+            Some(mark) if delivery.earlier.count > 0 => {
+                let name = format!("{}{mark}", delivery.destination.name);
+                let marked = Address {
+                    name: name.as_str(),
+                    ..delivery.destination
+                };
+                self.write_dispatch_from(member, Some(marked.into()), Some(wire), out)
+            }
+            _ => self.write_dispatch(member, Some(wire), out),
+        }
     }
 
     /// Ends a browse or a pull.
@@ -112,6 +125,17 @@ impl Connection {
     }
 
     pub fn write_dispatch(&self, to: Member, message: Option<WireMessage<'_>>, out: &mut Vec<u8>) {
+        let destination = message.as_ref().and_then(|it| it.head.destination.clone());
+        self.write_dispatch_from(to, destination, message, out);
+    }
+
+    fn write_dispatch_from(
+        &self,
+        to: Member,
+        destination: Option<Destination<'_>>,
+        message: Option<WireMessage<'_>>,
+        out: &mut Vec<u8>,
+    ) {
         let dispatch = MessageDispatch {
             header: Header::default(),
             consumer: ConsumerId {
@@ -119,7 +143,7 @@ impl Connection {
                 session: to.session,
                 value: to.value,
             },
-            destination: message.as_ref().and_then(|it| it.head.destination.clone()),
+            destination,
             redeliveries: message.as_ref().map_or(0, |it| it.fields.redeliveries),
             message,
         };
@@ -140,7 +164,8 @@ impl Connection {
             AckKind::Standard | AckKind::Individual => broker::AckKind::Consumed,
             AckKind::Delivered => broker::AckKind::Received,
             AckKind::Expired => broker::AckKind::Expired,
-            AckKind::Redelivered | AckKind::Unmatched => return Ok(()),
+            AckKind::Redelivered => broker::AckKind::Retried,
+            AckKind::Unmatched => return Ok(()),
             // A failover client also poisons what it takes for a duplicate. It marks a message as
             // seen when that arrives, so this does not prove that the application has had it.
             AckKind::Poison => {
@@ -168,14 +193,22 @@ impl Connection {
         if ack.kind == AckKind::Individual {
             return Selection::Stamped(stamp(&ack.last));
         }
-        Selection::Counted {
+        // A transacted session that redelivers without blocking acknowledges each message by
+        // itself. So does one that sorts by priority, unless its client is an old one.
+        let order = match ack.transaction {
+            Some(TransactionId::Local(_)) if self.dialect.is_java() => Order::AsSent,
+            Some(_) => Order::Blocking,
+            None => Order::Unknown,
+        };
+        Selection::Range(Range {
             first: ack.first.as_ref().map(stamp),
             last: stamp(&ack.last),
             count: ack.count.try_into().unwrap_or(0),
-            // Where it sorts by priority, a transacted Java session acknowledges each message by
-            // itself.
-            is_in_order: self.dialect.is_java()
-                && matches!(ack.transaction, Some(TransactionId::Local(_))),
-        }
+            order,
+            may_be_stale: self.repeat_mark.as_ref().is_some_and(|mark| {
+                let destination = ack.destination.as_ref();
+                !destination.is_some_and(|it| it.address().name.ends_with(mark))
+            }),
+        })
     }
 }

@@ -93,6 +93,9 @@ impl Dialect {
         let info = BrokerInfo {
             broker: Some(BrokerId { value }),
             name: Some(broker_name.into()),
+            // It turns off the Java client's `optimizeAcknowledge`, with which that client forgets
+            // messages that a listener has failed, and then acknowledges ranges around them.
+            fault_tolerant: true,
             ..BrokerInfo::default()
         };
         encode(&info, self.version, out);

@@ -75,7 +75,7 @@ class AcknowledgementTest extends BrokerTest {
     }
 
     @Test
-    void optimizedAcknowledgementSettlesInBatches() throws Exception {
+    void optimizedAcknowledgementSettlesEverything() throws Exception {
         connect().sendBatch(queue, numbers(1, 53));
         try (Client client = connect(SMALL_PREFETCH, "jms.optimizeAcknowledge=true")) {
             receives(client.consumer(queue), numbers(1, 53));

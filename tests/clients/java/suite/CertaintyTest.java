@@ -22,6 +22,7 @@ import org.apache.activemq.ActiveMQConnectionFactory;
 import org.apache.activemq.ActiveMQMessageConsumer;
 import org.apache.activemq.ActiveMQSession;
 import org.apache.activemq.command.ActiveMQQueue;
+import org.apache.activemq.command.ActiveMQTextMessage;
 import org.junit.jupiter.api.Test;
 
 /** Acks that do not prove that the application is done with a message. */
@@ -55,6 +56,56 @@ class CertaintyTest extends BrokerTest {
             receives(consumer, List.of("first", "second")).get(1).acknowledge();
         }
         receivesOnly(connect().consumer(queue), "low");
+    }
+
+    @Test
+    @RestanteOnly("there the client forgets the message, which stays in flight")
+    void optimizedAcknowledgementStillGivesUpAMessageThatKeepsFailing() throws Exception {
+        useOwnBroker();
+        connect().send(queue, "good", "bad");
+        Client client = connect("jms.optimizeAcknowledge=true",
+            "jms.optimizeAcknowledgeTimeOut=0", "jms.redeliveryPolicy.maximumRedeliveries=2",
+            "jms.redeliveryPolicy.initialRedeliveryDelay=0",
+            "jms.redeliveryPolicy.redeliveryDelay=0");
+        client.consumer(queue).setMessageListener(message -> {
+            if (((ActiveMQTextMessage) message).getMessageId().getProducerSequenceId() == 2) {
+                throw new IllegalStateException("cannot handle it");
+            }
+        });
+
+        receivesOnly(connect().consumer(DEAD_LETTERS), "bad");
+    }
+
+    @Test
+    @RestanteOnly("ActiveMQ refuses the ack")
+    void copiesFromBeforeAFailoverDoNotStandInForUnreadMessages() throws Exception {
+        Client sender = connect();
+        sender.send(queue, "1", "2");
+        sender.sendWithPriority(queue, "3", 9);
+        sender.sendWithPriority(queue, "4", 9);
+        Relay relay = relay();
+        try (Client client = connect(factoryFor(failover(relay.url())), null)) {
+            MessageConsumer consumer = client.in(Session.CLIENT_ACKNOWLEDGE).consumer(queue);
+            receives(consumer, numbers(1, 2));
+            client.session().recover();
+            relay.dropClients();
+            awaitPrefetched(consumer, 6);
+            receives(consumer, List.of("1", "2", "1", "2")).get(0).acknowledge();
+        }
+        receivesOnly(connect().consumer(queue), "3", "4");
+    }
+
+    @Test
+    void repeatsAfterAFailoverAreSettledByOneAck() throws Exception {
+        connect().send(queue, numbers(1, 5));
+        Relay relay = relay();
+        try (Client client = connect(factoryFor(failover(relay.url())), null)) {
+            MessageConsumer consumer = client.in(Session.CLIENT_ACKNOWLEDGE).consumer(queue);
+            receives(consumer, numbers(1, 5));
+            relay.dropClients();
+            receives(consumer, numbers(1, 5)).get(0).acknowledge();
+        }
+        Expect.receivesNothing(connect().consumer(queue));
     }
 
     @Test

@@ -11,11 +11,13 @@ import fixture.RestanteOnly;
 import java.util.Random;
 import java.util.Set;
 import java.util.TreeSet;
+import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.function.Consumer;
+import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.TimeUnit;
 import javax.jms.JMSException;
 import javax.jms.Message;
-import javax.jms.MessageConsumer;
+import javax.jms.MessageListener;
 import javax.jms.Session;
 import javax.jms.XAConnection;
 import javax.transaction.xa.XAResource;
@@ -60,24 +62,31 @@ class ConservationTest extends BrokerTest {
     @ParameterizedTest
     @EnumSource
     void nothingIsLostInOrderOfArrival(Mode mode) throws Exception {
-        run(mode, false);
+        run(mode, false, false);
     }
 
     @ParameterizedTest
     @EnumSource(mode = EnumSource.Mode.EXCLUDE, names = "MESSAGE_DRIVEN_BEAN")
     void nothingIsLostWhereTheClientSortsByPriority(Mode mode) throws Exception {
-        run(mode, true);
+        run(mode, true, false);
     }
 
-    private void run(Mode mode, boolean sorts) throws Exception {
+    @ParameterizedTest
+    @EnumSource(names = {"OPTIMIZED", "DUPS_OK", "CLIENT", "TRANSACTED"})
+    void nothingIsLostFromADurable(Mode mode) throws Exception {
+        run(mode, random.nextBoolean(), true);
+    }
+
+    private void run(Mode mode, boolean sorts, boolean isDurable) throws Exception {
         useOwnBroker();
         Relay relay = relay();
         String url = failover(relay.url());
         Client sender = connect(factoryFor(url), null);
         AutoCloseable application = mode == Mode.MESSAGE_DRIVEN_BEAN
-            ? new Container(url, queue.getQueueName(), this::process) : listen(url, mode, sorts);
+            ? new Container(url, queue.getQueueName(), this::process)
+            : listen(url, mode, sorts, isDurable);
         for (String body : Expect.numbers(1, MESSAGES)) {
-            sender.sendWithPriority(queue, body, random.nextInt(10));
+            sender.sendWithPriority(isDurable ? topic : queue, body, random.nextInt(10));
             switch (random.nextInt(120)) {
                 case 0 -> broker().crashAndRestart();
                 case 1 -> broker().stopAndRestart();
@@ -90,13 +99,15 @@ class ConservationTest extends BrokerTest {
         broker().crashAndRestart();
         rollBackPrepared();
 
-        Client auditor = connect("jms.redeliveryPolicy.maximumRedeliveries=-1");
+        Client auditor = connectAs(clientId, "jms.redeliveryPolicy.maximumRedeliveries=-1");
         ActiveMQQueue rest = new ActiveMQQueue(queue.getQueueName() + ",ActiveMQ.DLQ");
-        MessageConsumer consumer = auditor.consumer(rest);
+        BlockingQueue<Message> left = new LinkedBlockingQueue<>();
+        auditor.consumer(rest).setMessageListener(left::add);
+        auditor.durable(topic, "audit").setMessageListener(left::add);
         Set<String> missing = new TreeSet<>(Expect.numbers(1, MESSAGES));
         missing.removeAll(accountedFor);
         while (!missing.isEmpty()) {
-            Message message = consumer.receive(Expect.PATIENCE_MS / 3);
+            Message message = left.poll(Expect.PATIENCE_MS / 3, TimeUnit.MILLISECONDS);
             if (message == null) {
                 break;
             }
@@ -105,19 +116,25 @@ class ConservationTest extends BrokerTest {
         assertEquals(Set.of(), missing, "lost with RESTANTE_SEED=" + seed);
     }
 
-    private Client listen(String url, Mode mode, boolean sorts) throws JMSException {
+    private Client listen(String url, Mode mode, boolean sorts, boolean isDurable)
+            throws JMSException {
         ActiveMQConnectionFactory factory = factoryFor(url);
         factory.setMessagePrioritySupported(sorts);
         factory.setOptimizeAcknowledge(mode == Mode.OPTIMIZED);
-        factory.getPrefetchPolicy().setQueuePrefetch(1 + random.nextInt(40));
+        factory.getPrefetchPolicy().setAll(1 + random.nextInt(40));
         factory.getRedeliveryPolicy().setInitialRedeliveryDelay(1);
         factory.getRedeliveryPolicy().setRedeliveryDelay(1);
         factory.getRedeliveryPolicy().setMaximumRedeliveries(random.nextInt(3));
-        Client client = connect(factory, null).in(mode.session);
-        Consumer<Message> listener =
-            mode.session == Session.AUTO_ACKNOWLEDGE || mode == Mode.DUPS_OK
-            ? this::process : message -> processAndSettle(message, mode, client.session());
-        client.consumer(queue).setMessageListener(listener::accept);
+        Client client = connect(factory, clientId);
+        int consumers = isDurable ? 1 : 1 + random.nextInt(2);
+        for (int count = 0; count < consumers; count++) {
+            Session session = client.in(mode.session).session();
+            MessageListener listener =
+                mode.session == Session.AUTO_ACKNOWLEDGE || mode == Mode.DUPS_OK
+                ? this::process : message -> processAndSettle(message, mode, session);
+            (isDurable ? client.durable(topic, "audit") : client.consumer(queue))
+                .setMessageListener(listener);
+        }
         return client;
     }
 
