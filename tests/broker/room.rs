@@ -66,6 +66,22 @@ fn a_non_durable_subscriber_that_stops_reading_loses_its_oldest_and_holds_up_nob
 }
 
 #[test]
+fn a_burst_that_nobody_keeps_does_not_fill_a_small_disk() {
+    let mut rig = Rig::on(MemoryDisk::new(16 << 20), "");
+    rig.register("away", durable_spec("other", 1));
+    let (stalled, _) = rig.consume(
+        "stalled",
+        ConsumerSpec::new(Address::topic("busy".into()), 10_000),
+    );
+    rig.inbox.stalled.insert(stalled);
+    for number in 0..1000 {
+        rig.publish("busy", &[&format!("{number:60000}")]);
+        rig.publish("other", &["taken"]);
+    }
+    assert_eq!(rig.drain("away", durable_spec("other", 100)).len(), 1000);
+}
+
+#[test]
 fn a_large_commit_to_a_virtual_topic_arrives_whole_or_is_refused() {
     for (megabytes, fits) in [(10, false), (25, true)] {
         let (mut rig, id) = (

@@ -1,7 +1,7 @@
 //! The store's own work, cut into steps that are short and never wait for a flush.
 //!
-//! A review, at most ten times a second and only after a change, decides what there is to do.
-//! The tasks then take turns, one step each.
+//! A review decides what there is to do: only after a change, and at most ten times a second unless
+//! the disk would fill faster. The tasks then take turns, one step each.
 
 mod compaction;
 mod files;
@@ -84,6 +84,7 @@ pub(super) struct Upkeep {
     /// `None` if the next review is due whether or not anything changes.
     reviewed: Option<Revision>,
     reviewed_at: Moment,
+    appended_at_review: u64,
     /// For each task: it found the disk full, and waits for the next review.
     resting: [bool; TASKS.len()],
     next_task: usize,
@@ -169,11 +170,19 @@ impl Store {
     }
 
     fn review_interval(&self) -> Duration {
-        if self.is_reclaiming() && !self.is_out_of_room() {
+        let appended = self.appender.bytes_appended - self.upkeep.appended_at_review;
+        if appended >= self.space.geometry.segment as u64 {
+            Duration::ZERO
+        } else if self.is_pressed() && !self.is_out_of_room() {
             REVIEW_INTERVAL / 20
         } else {
             REVIEW_INTERVAL
         }
+    }
+
+    /// Whether room is needed now, and can be had back.
+    fn is_pressed(&self) -> bool {
+        self.is_reclaiming() || self.is_short_of_room() && self.upkeep.can_reclaim
     }
 
     fn wants_review(&self) -> bool {
@@ -265,6 +274,7 @@ impl Store {
 
     fn review(&mut self, now: Moment) -> Result<()> {
         (self.upkeep.reviewed, self.upkeep.reviewed_at) = (Some(self.revision()), now);
+        self.upkeep.appended_at_review = self.appender.bytes_appended;
         let has_failed = self.upkeep.resting[..RECLAIMING_TASKS].contains(&true);
         self.upkeep.resting = Default::default();
         let free_segments = self.space.disk.available() / self.space.geometry.segment as u64;
@@ -310,7 +320,7 @@ impl Store {
         // A large checkpoint is taken less often, within what start-up and the disk can bear.
         let (segment, size) = (self.space.geometry.segment, upkeep.checkpoint_size);
         let longest_replay = (32 * size).clamp(2 * segment, 8 * segment).max(2 * size);
-        let pause = match self.is_reclaiming() || upkeep.checkpoints.is_empty() {
+        let pause = match self.is_pressed() || upkeep.checkpoints.is_empty() {
             true => Duration::ZERO,
             false => CHECKPOINT_PAUSE * (16 * size / segment).clamp(1, 4) as u32,
         };
