@@ -86,6 +86,22 @@ fn a_reset_sets_the_backlog_aside_for_an_operator_to_browse_and_restore() {
 }
 
 #[test]
+fn what_expires_in_a_set_aside_backlog_follows_its_topic_s_rule() {
+    let (broker, api) = start();
+    let rule = json!({ "name": "orders", "properties": { "on_expiry": "dead_letter" } });
+    api.ok("POST topics", rule);
+    let durable = format!("durable?{}", api.durable("orders", "billing", "n < 3"));
+    for n in [1, 5] {
+        let message = json!({ "properties": { "n": n }, "time_to_live_ms": 1500 });
+        api.ok("POST topic/messages?name=orders", message);
+    }
+    attach(&broker, "/topic/orders", "n > 3").request("DISCONNECT", &[], "");
+    api.comes_to_show("overview", json!({ "dead_letters": 1 }));
+    api.act("POST dead-letters/replay");
+    api.shows(&durable, json!({ "pending": 1 }));
+}
+
+#[test]
 fn a_set_aside_backlog_is_given_up_in_time_with_a_count_and_a_log_line() {
     let (broker, api) = start_with("[store]\nkeep_set_aside = '200ms'");
     api.durable("orders", "billing", "");

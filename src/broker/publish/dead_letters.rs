@@ -7,7 +7,8 @@ use crate::broker::destinations::{self, Destination};
 use crate::broker::limits::MAX_NAME_BYTES;
 use crate::broker::{Refusal, subscriptions};
 use crate::message::{Address, Message, Properties, Value};
-use crate::store::{Cause, CursorId, DestinationId, Located, Need, Room, SubscriptionId};
+use crate::store::catalog::Durable;
+use crate::store::{Cause, CursorId, DestinationId, Located, Need, Room, Store, SubscriptionId};
 
 /// This takes the dead letters of every destination that names no other.
 pub const QUEUE: &str = "ActiveMQ.DLQ";
@@ -36,6 +37,13 @@ impl<'a> Failure<'a> {
             subscription: Some(cursor.subscription),
             cause,
         }
+    }
+
+    /// A set-aside backlog stands for the durable that it was taken from.
+    fn durable(self, store: &Store) -> Option<&Durable> {
+        let id = self.subscription?;
+        let backlog = subscriptions::set_aside::get(store, id);
+        subscriptions::durable(store, id).or(backlog.map(|it| &it.durable))
     }
 }
 
@@ -151,10 +159,7 @@ fn queue_for(core: &Core, failure: Failure<'_>) -> String {
     else {
         return QUEUE.into();
     };
-    let durable = failure
-        .subscription
-        .and_then(|id| subscriptions::durable(&core.store, id))
-        .map(|it| &it.identity);
+    let durable = failure.durable(&core.store).map(|it| &it.identity);
     let fill = |text: Option<&str>| {
         text.unwrap_or("none").replace(
             |character: char| character.is_whitespace() || ",?*>:{".contains(character),
@@ -173,10 +178,7 @@ fn queue_for(core: &Core, failure: Failure<'_>) -> String {
 
 fn properties_of(core: &Core, message: &Message<'_>, failure: Failure<'_>) -> Vec<u8> {
     let cause: String = failure.cause.chars().take(MAX_CAUSE_CHARS).collect();
-    let durable = failure
-        .subscription
-        .and_then(|id| subscriptions::durable(&core.store, id))
-        .map(|it| &it.identity);
+    let durable = failure.durable(&core.store).map(|it| &it.identity);
     let expiration = message.expires.map_or(0, |expires| expires.0.cast_signed());
     message.properties.changed(&[
         (CAUSE_PROPERTY, Some(Value::Text(&cause))),

@@ -8,7 +8,6 @@ use crate::broker::destinations::Destination;
 use crate::budget::{Budget, Progress};
 use crate::config::OnExpiry;
 use crate::message::Message;
-use crate::store::catalog::Subscription;
 use crate::store::{Cause, CursorId, DestinationId, Located, SubscriptionId};
 use std::time::Duration;
 
@@ -46,11 +45,7 @@ pub fn apply_expiry_policy(
         };
         let id = cursor.id;
         progress.next = id.subscription.next();
-        let is_set_aside = matches!(
-            core.store.subscription(id.subscription),
-            Some(Subscription::SetAside(_))
-        );
-        if !cursor.is_subscriber() || !cursor.is_owed(seq) || is_set_aside {
+        if !cursor.is_subscriber() || !cursor.is_owed(seq) {
             continue;
         }
         if policy == OnExpiry::Log {
