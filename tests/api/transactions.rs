@@ -8,7 +8,7 @@ use restante::store::disk::{Disk, MappedDisk};
 use restante::time::SystemClock;
 use serde_json::{Value, json};
 
-use crate::client::start;
+use crate::client::{encoded, start};
 use crate::scenario::{Scenario, durable_spec, text};
 use crate::support::broker::Broker;
 
@@ -51,7 +51,7 @@ fn prepare_two(broker: &Broker) {
 fn an_operator_commits_one_and_rolls_back_the_other() {
     let (mut broker, api) = start();
     let durable = format!("durable?{}", api.durable("orders", "durable", ""));
-    api.send("orders", 0..2);
+    let ids = api.send("orders", 0..2);
     broker.kill();
     prepare_two(&broker);
     broker.restart();
@@ -66,6 +66,11 @@ fn an_operator_commits_one_and_rolls_back_the_other() {
         json!(["transaction", "transaction"])
     );
     api.shows(&durable, json!({ "pending": 2, "in_flight": 2 }));
+    let trace = api.get(&format!("trace?id={}", encoded(&ids[1])));
+    assert_eq!(
+        trace["copies"][0]["subscriptions"][0]["transaction"],
+        "-7:67:02"
+    );
 
     api.act("POST transaction/commit?xid=-7:67:01");
     api.act("POST transaction/rollback?xid=-7:67:02");

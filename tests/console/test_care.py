@@ -1,8 +1,12 @@
 """Routes, set-aside backlogs, single messages, the audit trail, and dialogs that tell the truth."""
 
+import time
+
 from clients import numbers, texts
-from console import Console
+from console import Console, eventually
 from stage import QUEUE, TOPIC, Stage
+
+LONGEST_GAP_SECONDS = 12
 
 
 def test_a_route_is_created_and_the_audit_trail_has_it(console: Console, stage: Stage) -> None:
@@ -65,3 +69,53 @@ def test_numbers_are_sent_exactly(console: Console, stage: Stage) -> None:
     [message] = stage.broker.api("GET", "queue/messages", name="jobs", exact="true")["items"]
     assert message["properties"]["id"] == 1234567890123456789
     assert message["property_types"] == {"id": "long", "price": "double", "tiny": "double"}
+
+
+def test_a_map_s_numbers_are_sent_exactly(console: Console, stage: Stage) -> None:
+    stage.broker.api("POST", "queues", {"name": "jobs"})
+    console.open("queue?name=jobs")
+    console.click("Send")
+    console.click("Headers and more")
+    console.confirm(
+        "Send", {"Kind of body": "Map", "Body": '{"id":1234567890123456789,"price":10.0}'})
+    [message] = stage.drain_queue()
+    assert message.body == b'{"id":1234567890123456789,"price":10.0}'
+
+
+def test_a_dialog_does_not_close_the_connection_that_took_its_number(
+        console: Console, stage: Stage) -> None:
+    stage.connect("before")
+    [before] = stage.broker.api("GET", "connections")["items"]
+    console.open(f"connection?id={before['id']}")
+    console.click("Close")
+    console.shows("before", within="dialog")
+    stage.broker.crash_and_restart()
+    after = stage.connect("after")
+    assert stage.broker.api("GET", "connections")["items"][0]["id"] == before["id"]
+    console.click("Close", within="dialog")
+    eventually(lambda: console.text("dialog [role=alert]"))
+    after.send(QUEUE, "still connected")
+
+
+def test_a_durable_s_dialog_understands_a_prefix_and_says_that_it_creates_the_topic(
+        console: Console, stage: Stage) -> None:
+    console.open("subscribers")
+    console.click("Create durable")
+    console.shows("A topic that does not exist is created.", within="dialog")
+    console.confirm("Create", {"Subscription name": "inbox", "Client ID": "app", "Topic": TOPIC})
+    stage.publish(TOPIC, ["kept"])
+    assert texts(stage.durable().take(1)) == ["kept"]
+
+
+def test_a_chart_has_a_gap_where_the_broker_was_down(console: Console, stage: Stage) -> None:
+    def lines() -> int:
+        return console.script(
+            "return document.querySelectorAll('[aria-label=Backlog] .line').length")
+
+    stage.publish(QUEUE, ["first"])
+    console.open()
+    eventually(lambda: lines() == 1)
+    stage.broker.kill()
+    time.sleep(LONGEST_GAP_SECONDS + 1)
+    stage.broker.start()
+    eventually(lambda: lines() == 2)
