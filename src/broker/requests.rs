@@ -171,6 +171,18 @@ pub struct Range {
     pub may_be_stale: bool,
 }
 
+impl Range {
+    /// Whether it has the ends and the count of these messages.
+    pub(super) fn is(
+        self,
+        mut stamps: impl ExactSizeIterator<Item = Stamp> + DoubleEndedIterator,
+    ) -> bool {
+        stamps.len() == self.count.max(1)
+            && stamps.next_back() == Some(self.last)
+            && stamps.next().is_none_or(|first| Some(first) == self.first)
+    }
+}
+
 /// What is known of the order in which a client hands deliveries to its application.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Order {

@@ -33,15 +33,25 @@ pub fn acknowledge(
         AckKind::Consumed => unacked.release_consumed(selection, prefetch, &mut released),
         _ => unacked.release(selection, &mut released),
     });
-    let mut outcome = Ok(());
+    let outcome = conclude(core, id, &mut released, kind);
+    released.clear();
+    core.consumers.released = released;
+    outcome
+}
+
+/// Does with deliveries that have been taken from their consumer what its ack says.
+pub fn conclude(
+    core: &mut Core,
+    id: ConsumerId,
+    released: &mut Vec<Unacked>,
+    kind: AckKind<'_>,
+) -> Result<(), Refusal> {
     match kind {
         AckKind::Received | AckKind::Retried => {}
-        AckKind::Consumed => settle(core, &released, Cause::Consumed),
-        AckKind::Released { failed } => release(core, &mut released, failed),
-        AckKind::Declined { failed } => decline(core, id, &mut released, failed),
-        AckKind::Expired => {
-            outcome = settle_each(core, id, &mut released, expired::expire_delivered)
-        }
+        AckKind::Consumed => settle(core, released, Cause::Consumed),
+        AckKind::Released { failed } => release(core, released, failed),
+        AckKind::Declined { failed } => decline(core, id, released, failed),
+        AckKind::Expired => return settle_each(core, id, released, expired::expire_delivered),
         AckKind::Poison { cause } => {
             // A dead letter that fails would circle for ever, so it stays where it is.
             let mut letters: Vec<_> = released
@@ -52,14 +62,12 @@ pub fn acknowledge(
                 .extract_if(.., |it| redelivery::has_another_try(core, it))
                 .collect();
             release(core, &mut retried, true);
-            outcome = settle_each(core, id, &mut released, |core, delivery| {
+            return settle_each(core, id, released, |core, delivery| {
                 dead_letters::dead_letter_delivered(core, delivery, cause, Cause::DeadLettered)
             });
         }
     }
-    released.clear();
-    core.consumers.released = released;
-    outcome
+    Ok(())
 }
 
 pub fn settle(core: &mut Core, released: &[Unacked], cause: Cause) {

@@ -179,7 +179,7 @@ impl Consumer {
     }
 
     pub(super) fn has_credit(&self) -> bool {
-        (self.credit > 0 || self.unacked.unreceived() < self.spec.prefetch as usize)
+        (self.credit > 0 || self.unacked.unreceived() < self.unacked.window(self.spec.prefetch))
             && self.unacked.len() < MAX_UNACKNOWLEDGED
             && self.unacked.stored_bytes() <= self.max_unacked_bytes
     }

@@ -19,7 +19,7 @@ use std::rc::Rc;
 
 use slab::Slab;
 
-pub use acks::{acknowledge, give_back, return_extents, settle};
+pub use acks::{acknowledge, conclude, give_back, return_extents, settle};
 pub use consumer::{Consumer, Role};
 pub use dispatch::{MISSED_PROPERTY, dispatch};
 pub use lifecycle::{

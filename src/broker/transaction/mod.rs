@@ -16,7 +16,9 @@ use super::core::Core;
 use super::identity::Identity;
 use super::limits::check_count;
 use super::shares::{Lease, Resource};
-use super::{ConnectionId, ConsumerId, Refusal, RefusalKind, Ticket, TransactionId};
+use super::{
+    AckKind, ConnectionId, ConsumerId, Refusal, RefusalKind, Selection, Ticket, TransactionId,
+};
 use crate::message::Xid;
 use crate::store::catalog::Phase;
 use crate::store::{CursorId, DestinationId, Extent, Room, Seq, SubscriptionId, Tally};
@@ -215,6 +217,32 @@ impl Transactions {
             return Err(not_open());
         }
         Ok(transaction.acks.entry(consumer).or_default())
+    }
+
+    /// Takes a consumer's latest acks out of their open transaction, if it now rejects exactly
+    /// those. Some clients acknowledge a message before they hand it over, and only then find that
+    /// it has expired or has failed too often.
+    pub fn take_back(
+        &mut self,
+        core: &mut Core,
+        consumer: ConsumerId,
+        selection: Selection,
+        kind: AckKind<'_>,
+    ) -> Option<Vec<Unacked>> {
+        let (Selection::Range(range), AckKind::Expired | AckKind::Poison { .. }) =
+            (selection, kind)
+        else {
+            return None;
+        };
+        let connection = core.consumers[consumer].connection();
+        self.open.get(&connection)?.iter().find_map(|key| {
+            core.work += 1;
+            let acks = self.by_key.get_mut(key)?.acks.get_mut(&consumer)?;
+            let start = acks.len().checked_sub(range.count.max(1))?;
+            range
+                .is(acks[start..].iter().map(|it| it.stamp))
+                .then(|| acks.split_off(start))
+        })
     }
 
     pub fn set_rollback_only(

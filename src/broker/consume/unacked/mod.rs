@@ -86,6 +86,11 @@ pub struct UnackedQueue {
     by_stamp: Option<BTreeMap<Stamp, Tag>>,
     /// Most consumers acknowledge one delivery at a time, and need none.
     evidence: Option<Box<Evidence>>,
+    /// What the last rollback has brought back, in the order of its acks.
+    rolled_back: Vec<Stamp>,
+    /// ActiveMQ's clients deduct a poisoned batch from their next acks of receipt, although they
+    /// have reported it already. Until they next consume, this many deliveries make up for that.
+    extra_credit: usize,
     /// The delivery that an ack named last.
     last_named: Option<(Stamp, Tag)>,
 }
@@ -106,6 +111,14 @@ impl UnackedQueue {
     pub fn unreceived(&self) -> usize {
         let in_doubt = self.evidence.as_ref().map_or(0, |it| it.in_doubt());
         self.unreceived.min(self.len.saturating_sub(in_doubt))
+    }
+
+    /// How many deliveries may be unreceived at once.
+    pub fn window(&self, prefetch: u32) -> usize {
+        match prefetch {
+            0 => 0,
+            _ => prefetch as usize + self.extra_credit,
+        }
     }
 
     pub fn stored_bytes(&self) -> u64 {
@@ -153,9 +166,13 @@ impl UnackedQueue {
             .iter_mut()
             .for_each(|delivery| delivery.is_received = true);
         let Self {
-            slots, evidence, ..
+            slots,
+            evidence,
+            extra_credit,
+            ..
         } = std::mem::take(self);
-        self.evidence = evidence;
+        (self.evidence, self.extra_credit) = (evidence, extra_credit);
+        self.rolled_back = released.iter().map(|it| it.stamp).collect();
         if let Some(evidence) = &mut self.evidence {
             evidence.forget_acks();
         }
@@ -231,12 +248,27 @@ impl UnackedQueue {
         let weigh = |evidence: &mut Evidence, range, queue: &Self| {
             evidence.consumed(range, prefetch, queue)
         };
+        self.extra_credit = 0;
         self.release_with(selection, weigh, released);
     }
 
     /// The same for any other ack.
     pub fn release(&mut self, selection: Selection, released: &mut Vec<Unacked>) {
-        self.release_with(selection, Evidence::rejected, released);
+        let Selection::Range(range) = selection else {
+            return self.release_with(selection, Evidence::rejected, released);
+        };
+        let before = released.len();
+        if range.is(self.rolled_back.iter().copied()) {
+            for stamp in std::mem::take(&mut self.rolled_back) {
+                self.release_with(Selection::Stamped(stamp), Evidence::rejected, released);
+            }
+        } else {
+            self.release_with(selection, Evidence::rejected, released);
+            self.extra_credit += released[before..]
+                .iter()
+                .filter(|it| it.is_received)
+                .count();
+        }
     }
 
     fn release_with(

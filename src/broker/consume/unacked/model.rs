@@ -123,7 +123,7 @@ impl Model {
     }
 
     fn dispatch(&mut self) {
-        if self.queue.unreceived() >= self.prefetch {
+        if self.queue.unreceived() >= self.queue.window(self.prefetch as u32) {
             return;
         }
         let Some(number) = self.waiting.pop_first() else {

@@ -109,6 +109,52 @@ class CertaintyTest extends BrokerTest {
     }
 
     @Test
+    @RestanteOnly("it needs a rule for expiry")
+    void messageThatExpiresAfterItsAckInATransactionIsNotConsumed() throws Exception {
+        useOwnBroker("[queue.'>']\non_expiry = 'dead_letter'");
+        Client client = connect("jms.transactedIndividualAck=true");
+        MessageConsumer consumer = client.in(Session.SESSION_TRANSACTED).consumer(queue);
+        long expiration = connect().sendExpiring(queue, "expires", 1500);
+        connect().send(queue, "stays");
+        Expect.eventually("it has expired", () -> System.currentTimeMillis() > expiration);
+        receives(consumer, "stays");
+        client.session().commit();
+
+        receivesOnly(connect().consumer(DEAD_LETTERS), "expires");
+    }
+
+    @Test
+    @RestanteOnly("ActiveMQ refuses the ack")
+    void poisonedTransactionOfAClientThatSortsIsDeadLetteredWhole() throws Exception {
+        useOwnBroker();
+        Client sender = connect();
+        for (int priority : new int[] {5, 1, 9, 7, 0}) {
+            sender.sendWithPriority(queue, "p" + priority, priority);
+        }
+        Client client = connect(
+            "jms.messagePrioritySupported=true", "jms.redeliveryPolicy.maximumRedeliveries=0");
+        MessageConsumer consumer = client.in(Session.SESSION_TRANSACTED).consumer(queue);
+        awaitPrefetched(consumer, 5);
+        receives(consumer, List.of("p9", "p7", "p5"));
+        client.session().rollback();
+
+        receivesOnly(connect().consumer(DEAD_LETTERS), "p9", "p7", "p5");
+    }
+
+    @Test
+    void batchAfterAPoisonedOneMayExceedThePrefetchToo() throws Exception {
+        useOwnBroker();
+        connect().sendBatch(queue, numbers(1, 30));
+        Client client =
+            connect("jms.prefetchPolicy.all=4", "jms.redeliveryPolicy.maximumRedeliveries=0");
+        MessageConsumer consumer = client.in(Session.CLIENT_ACKNOWLEDGE).consumer(queue);
+        receives(consumer, numbers(1, 10));
+        client.session().recover();
+
+        receives(consumer, numbers(11, 30));
+    }
+
+    @Test
     void prefetchedMessagesSurviveARestartWhereNoRedeliveryIsAllowed() throws Exception {
         useOwnBroker();
         connect().sendBatch(queue, numbers(1, 50));
