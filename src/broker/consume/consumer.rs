@@ -79,6 +79,7 @@ pub struct Consumer {
     pub(super) credit: u32,
     pub(super) pull_deadline: Moment,
     pub(super) is_blocked: bool,
+    pub(super) has_started: bool,
     /// The messages that it has given back, and does not want again.
     pub(super) declined: BTreeSet<(CursorId, Seq)>,
     /// The message groups that are its own.
@@ -113,6 +114,7 @@ impl Consumer {
             credit: 0,
             pull_deadline: Moment::NEVER,
             is_blocked: false,
+            has_started: true,
             declined: BTreeSet::new(),
             claims: BTreeSet::new(),
             followers: BTreeSet::new(),
@@ -180,6 +182,7 @@ impl Consumer {
 
     pub(super) fn has_credit(&self) -> bool {
         (self.credit > 0 || self.unacked.unreceived() < self.unacked.window(self.spec.prefetch))
+            && self.has_started
             && self.unacked.len() < MAX_UNACKNOWLEDGED
             && self.unacked.stored_bytes() <= self.max_unacked_bytes
     }

@@ -21,6 +21,13 @@ impl Consumers {
             self.pull_deadlines.pop_first();
             self.wake(id);
         }
+        while let Some((_, id)) = self.starts.first().copied().filter(|(at, _)| *at <= now) {
+            self.starts.pop_first();
+            if self.slots.contains_key(&id) {
+                self.get_mut(id).has_started = true;
+                self.wake(id);
+            }
+        }
         while let Some((cursor, seq)) = self.redelivery_delays.next_due(now) {
             self.offer_again(cursor, seq);
         }

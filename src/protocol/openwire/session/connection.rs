@@ -4,6 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use super::Answer;
 use super::advisories::Advisories;
@@ -14,6 +15,11 @@ use crate::message::Address;
 use crate::protocol::Context;
 use crate::protocol::openwire::codec::*;
 use crate::store::Stamp;
+use crate::time::Moment;
+
+/// A commit that has waited for the reconnection fails right after it. If a repeat reaches the Java
+/// client while it rolls back, it may acknowledge that in its next transaction, unseen.
+const PAUSE_AFTER_RECONNECTION: Duration = Duration::from_millis(100);
 
 /// Names a consumer or a producer within its connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,6 +54,8 @@ pub struct Connection {
     /// It exists after a reconnection. A client copies a dispatch's destination into its ack, so
     /// this ending of the name tells a repeat from the client's copy of an earlier dispatch.
     pub repeat_mark: Option<String>,
+    /// Its consumers are sent nothing before this.
+    pub resumes_at: Moment,
     pub consumers: BTreeMap<Member, broker::ConsumerId>,
     /// The reverse of `consumers`.
     pub members: BTreeMap<broker::ConsumerId, Member>,
@@ -97,12 +105,17 @@ pub fn required<'a>(destination: &'a Option<Destination<'_>>) -> Result<Address<
 }
 
 impl Connection {
-    pub fn new(info: &ConnectionInfo<'_>, dialect: Dialect) -> Self {
+    pub fn new(info: &ConnectionInfo<'_>, dialect: Dialect, now: Moment) -> Self {
+        let resumes_at = match info.failover_reconnect && dialect.is_java() {
+            true => now.after(PAUSE_AFTER_RECONNECTION),
+            false => Moment::ORIGIN,
+        };
         Self {
             id: info.connection.value.to_string(),
             dialect,
             repeat_mark: (info.failover_reconnect)
                 .then(|| format!("#{:x}", crate::random::number())),
+            resumes_at,
             consumers: BTreeMap::new(),
             members: BTreeMap::new(),
             windowed: BTreeSet::new(),

@@ -42,6 +42,7 @@ impl Connection {
             priority: info.priority,
             max_pending: info.max_pending.try_into().ok().filter(|limit| *limit > 0),
             has_reconnected: self.repeat_mark.is_some(),
+            starts_at: self.resumes_at,
             ..ConsumerSpec::new(address.owned(), info.prefetch.try_into().unwrap_or(0))
         };
         let consumer = context.client.consume(spec)?;

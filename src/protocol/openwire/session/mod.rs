@@ -182,7 +182,8 @@ impl OpenWireSession {
                 _,
             ) => Ok(Answer::Done),
             (Command::ConnectionInfo(info), Phase::Anonymous) => {
-                self.phase = Phase::LoggingIn(Connection::new(info, self.dialect));
+                let now = context.client.now().mono;
+                self.phase = Phase::LoggingIn(Connection::new(info, self.dialect, now));
                 connection::log_in(info, context).map(Answer::from)
             }
             (Command::RemoveInfo(info), Phase::Connected(_)) if connection::is_farewell(info) => {

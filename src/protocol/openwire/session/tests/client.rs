@@ -23,6 +23,7 @@ pub struct Client {
     broker: Broker,
     pub network: Loopback,
     pub id: broker::ConnectionId,
+    pub now: Now,
     version: Version,
 }
 
@@ -171,6 +172,7 @@ impl Client {
             broker: Broker::open(&config(), NOW).unwrap(),
             id: network.open(OpenWireSession::new(&config())),
             network,
+            now: NOW,
             version: Version::NEWEST,
         }
     }
@@ -229,7 +231,7 @@ impl Client {
     pub fn write(&mut self, bytes: &[u8]) -> Replies {
         self.socket().input.extend_from_slice(bytes);
         for _ in 0..3 {
-            self.broker.turn(&mut self.network, NOW).unwrap();
+            self.broker.turn(&mut self.network, self.now).unwrap();
             self.broker.check_invariants();
         }
         Replies {

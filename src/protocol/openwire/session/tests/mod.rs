@@ -389,6 +389,25 @@ fn no_changed_byte_in_a_conversation_panics() {
     assert_eq!(client.ask(Command::Message(text(i64::MAX, "last"))), ["ok"]);
 }
 
+#[test]
+fn a_java_client_gets_time_to_roll_back_before_its_repeats_come() {
+    let java = Offer {
+        provider_name: "ActiveMQ".into(),
+        ..offer(12)
+    };
+    let mut client = with_backlog(&java, &["one"]);
+    assert_eq!(client.ask(subscription()), ["ok", "one"]);
+    client.open_new_socket();
+    let again = ConnectionInfo {
+        failover_reconnect: true,
+        ..login()
+    };
+    client.log_in(&java, again);
+    assert_eq!(client.ask(subscription()), ["ok"]);
+    client.now = client.now.after(Duration::from_millis(100));
+    assert_eq!(client.write(&[]).summary(), ["one"]);
+}
+
 /// NMS and CMS compare ids by their broker sequence, and roll back a commit if it has changed.
 #[test]
 fn a_message_keeps_its_broker_sequence_so_that_a_commit_survives_a_failover() {
