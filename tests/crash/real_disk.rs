@@ -8,7 +8,7 @@ use restante::cli::stream::Security;
 use restante::config::Config;
 use restante::message::Address;
 use restante::store::Geometry;
-use restante::store::disk::{Disk, MemoryDisk};
+use restante::store::disk::{Disk, MappedDisk, MemoryDisk};
 
 use crate::scenario::{START, Scenario, text};
 use crate::support::broker::{Broker, Launch};
@@ -260,6 +260,20 @@ fn publish_until_refused(broker: &Broker, first: u64) -> u64 {
 }
 
 /// Takes what is free, as another process would.
+/// Dispatch and backups wait for this, and a segment may end in such room.
+fn room_that_was_never_written_can_be_read_ahead(volume: &Path) {
+    let directory = volume.join("unwritten");
+    let mut file = MappedDisk::create(&directory)
+        .unwrap()
+        .create("file")
+        .unwrap();
+    file.resize(1 << 16).unwrap();
+    file.read_ahead(0..1 << 16);
+    wait_for("the pages", || file.is_cached(0..1 << 16).then_some(()));
+    drop(file);
+    fs::remove_dir_all(directory).unwrap();
+}
+
 fn take_all_room(hoard: &mut fs::File) {
     let mut zeros = std::io::Read::take(std::io::repeat(0), 1000 * MB);
     let copied = std::io::copy(&mut zeros, hoard);
@@ -270,6 +284,7 @@ fn take_all_room(hoard: &mut fs::File) {
 #[ignore = "needs a small file system, which tests/crash/full-disk mounts"]
 fn a_really_full_disk_refuses_publishers_and_recovers_by_itself() {
     let volume = PathBuf::from(std::env::var("RESTANTE_SMALL_VOLUME").unwrap());
+    room_that_was_never_written_can_be_read_ahead(&volume);
     // Btrfs and XFS cannot be made small, so another process takes most of them first.
     let size = rustix::fs::statvfs(&volume).unwrap();
     let allowance = 3 * MB + size.f_blocks * size.f_frsize / 6;

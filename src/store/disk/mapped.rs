@@ -445,6 +445,10 @@ impl File for MappedFile {
     }
 
     fn is_cached(&self, bytes: Range<usize>) -> bool {
+        // There is no drive, and a page that was allocated but never written would never come.
+        if self.file_system == FileSystem::Tmpfs {
+            return true;
+        }
         let page = rustix::param::page_size();
         let end = bytes.end.min(self.bytes().len());
         let wanted = &self.bytes()[(bytes.start / page * page).min(end)..end];
