@@ -19,6 +19,7 @@ impl Row for ConsumerReport {
         "destination",
         "in_flight",
         "dispatched",
+        "missed",
         "dequeued",
     ];
     const COUNTED_SORTS: &[&[&str]] = &[&["pending", "enqueued"]];
@@ -28,6 +29,7 @@ impl Row for ConsumerReport {
             "client_id" => Key::optional(self.client_id.as_ref()),
             "destination" => Key::text(&self.destination),
             "in_flight" => Key::number(self.in_flight),
+            "missed" => Key::number(self.missed),
             "dispatched" => Key::number(self.dispatched),
             "dequeued" => Key::number(self.dequeued),
             "pending" => Key::number(self.pending),

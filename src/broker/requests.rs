@@ -92,8 +92,8 @@ pub struct ConsumerSpec {
     pub sharable: Option<bool>,
     /// The client has reconnected, and may still acknowledge what the connection before was sent.
     pub has_reconnected: bool,
-    /// It is sent nothing before this.
-    pub starts_at: Moment,
+    /// Before this, only a pull gets a message that has been delivered before.
+    pub repeats_from: Moment,
 }
 
 impl ConsumerSpec {
@@ -126,7 +126,7 @@ impl ConsumerSpec {
             max_pending: None,
             sharable: None,
             has_reconnected: false,
-            starts_at: Moment::ORIGIN,
+            repeats_from: Moment::ORIGIN,
         }
     }
 }

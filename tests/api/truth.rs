@@ -105,6 +105,23 @@ fn a_trace_tells_of_a_later_durable_a_deleted_queue_and_a_non_durable_subscriber
 }
 
 #[test]
+fn a_non_durable_subscriber_s_row_counts_what_it_has_missed() {
+    let (broker, api) = start();
+    let mut subscriber = Client::connect(broker.address, &[]);
+    let limits = [
+        ("ack", "client"),
+        ("activemq.prefetchSize", "1"),
+        ("activemq.maximumPendingMessageLimit", "2"),
+    ];
+    subscriber.subscribe("/topic/live", &limits);
+    api.send("live", 0..10);
+    let row = api.get("subscribers")["items"][0].take();
+    let count = |name: &str| row[name].as_u64().unwrap();
+    assert!(count("missed") > 0);
+    assert_eq!(count("enqueued") + count("missed"), 10);
+}
+
+#[test]
 fn the_health_check_tells_of_the_stores_limit_and_of_a_link_that_is_down() {
     let (broker, api) = start_with("[store]\nmax_messages = 1");
     api.ok("POST queue/messages?name=q", json!({}));

@@ -12,7 +12,7 @@ use crate::broker::shares::Lease;
 use crate::broker::subscriptions::Filter;
 use crate::broker::{ConnectionId, ConsumerId, ConsumerSpec};
 use crate::message::Address;
-use crate::store::{CursorId, DestinationId, Seq, Stamp, SubscriptionId};
+use crate::store::{CursorId, DestinationId, Seq, Stamp, Store, SubscriptionId};
 use crate::time::Moment;
 
 /// Whatever its prefetch and its acks of receipt say, a consumer is sent no more than this.
@@ -79,7 +79,8 @@ pub struct Consumer {
     pub(super) credit: u32,
     pub(super) pull_deadline: Moment,
     pub(super) is_blocked: bool,
-    pub(super) has_started: bool,
+    /// Its next message is a repeat, and the time for those has not come.
+    pub(super) awaits_repeats: bool,
     /// The messages that it has given back, and does not want again.
     pub(super) declined: BTreeSet<(CursorId, Seq)>,
     /// The message groups that are its own.
@@ -88,6 +89,8 @@ pub struct Consumer {
     pub(super) followers: BTreeSet<(ConsumerId, CursorId)>,
     pub(super) last_round: u64,
     pub(super) dispatched: u64,
+    /// What it has missed as a non-durable subscriber, apart from its present subscription's count.
+    pub(super) missed: u64,
     /// It is sent nothing while it holds more than this.
     pub(super) max_unacked_bytes: u64,
     pub(super) leases: Vec<Lease>,
@@ -114,12 +117,13 @@ impl Consumer {
             credit: 0,
             pull_deadline: Moment::NEVER,
             is_blocked: false,
-            has_started: true,
+            awaits_repeats: false,
             declined: BTreeSet::new(),
             claims: BTreeSet::new(),
             followers: BTreeSet::new(),
             last_round: 0,
             dispatched: 0,
+            missed: 0,
             max_unacked_bytes: u64::MAX,
             leases: Vec::new(),
         }
@@ -154,6 +158,12 @@ impl Consumer {
         self.dispatched
     }
 
+    /// How many topic messages expired, or were dropped, purged or lost, before it got them.
+    pub fn missed(&self, store: &Store) -> u64 {
+        let subscription = self.role.subscription();
+        self.missed + subscription.map_or(0, |id| store.outcomes(id).missed())
+    }
+
     pub fn in_flight(&self) -> u64 {
         self.unacked.len() as u64
     }
@@ -181,8 +191,9 @@ impl Consumer {
     }
 
     pub(super) fn has_credit(&self) -> bool {
-        (self.credit > 0 || self.unacked.unreceived() < self.unacked.window(self.spec.prefetch))
-            && self.has_started
+        (self.credit > 0
+            || !self.awaits_repeats
+                && self.unacked.unreceived() < self.unacked.window(self.spec.prefetch))
             && self.unacked.len() < MAX_UNACKNOWLEDGED
             && self.unacked.stored_bytes() <= self.max_unacked_bytes
     }

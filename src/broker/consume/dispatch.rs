@@ -205,6 +205,14 @@ impl Dispatcher<'_> {
         if turn == Turn::NotNow {
             return None;
         }
+        // A pull is answered at once, since a client may send the next before it has the answer.
+        if consumer.spec.repeats_from > self.now.mono
+            && consumer.credit == 0
+            && (self.store.cursor(cursor)).is_some_and(|it| it.deliveries(message.seq()).count > 0)
+        {
+            self.consumers.await_repeats(self.slot, cursor);
+            return Some(Readiness::Idle);
+        }
         if !self.store.is_warm(&message) {
             self.consumers.await_drive(self.slot, cursor, self.now.mono);
             return Some(Readiness::Idle);
@@ -262,6 +270,7 @@ impl Dispatcher<'_> {
             .filter(|_| !is_expired)
         else {
             consumer.inbox.missed += 1;
+            consumer.missed += 1;
             return self.follow_ups.push(FollowUp::ExpireInMemory(shared));
         };
         let delivery = Delivery {

@@ -310,10 +310,6 @@ fn insert(core: &mut Core, mut consumer: Consumer) -> ConsumerId {
     consumers.last_id += 1;
     let id = ConsumerId(consumers.last_id);
     consumer.id = id;
-    if consumer.spec.starts_at > core.now.mono {
-        consumer.has_started = false;
-        consumers.starts.insert((consumer.spec.starts_at, id));
-    }
     consumers.by_connection.insert((consumer.connection, id));
     consumers.slots.insert(id, consumers.slab.insert(consumer));
     consumers.wake(id);

@@ -66,8 +66,8 @@ pub struct Consumers {
     /// The effort that the messages since the last dispatch have made due.
     effort_due: usize,
     pull_deadlines: BTreeSet<(Moment, ConsumerId)>,
-    /// When each consumer that waits for its start has it. Some may have closed.
-    starts: BTreeSet<(Moment, ConsumerId)>,
+    /// The consumers that wait for the time of their repeats. Some may have closed.
+    awaiting_repeats: BTreeSet<(Moment, ConsumerId)>,
     redelivery_delays: redelivery::RedeliveryDelays,
     /// The consumers whose next message is on its way from the drive, and when they look again.
     awaiting_drive: (Vec<ConsumerId>, Moment),
@@ -262,7 +262,7 @@ impl Consumers {
         } else {
             self.awaiting_drive.1
         };
-        let timers = [self.pull_deadlines.first(), self.starts.first()];
+        let timers = [self.pull_deadlines.first(), self.awaiting_repeats.first()];
         (timers.into_iter().flatten())
             .fold(Moment::NEVER, |earliest, (at, _)| earliest.min(*at))
             .min(self.redelivery_delays.deadline())

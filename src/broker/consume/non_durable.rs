@@ -288,7 +288,7 @@ impl Trimmer {
                 "the store is short of room".to_owned()
             } else {
                 format!(
-                    "its backlog has reached {} (limits.max_non_durable_bytes)",
+                    "its backlog has reached {} (limits.max_non_durable_bytes, or less in a small store)",
                     format_size(bound)
                 )
             };
@@ -317,15 +317,13 @@ fn unspill_if_idle(core: &mut Core, id: ConsumerId, budget: &mut Budget) -> bool
     if core.store.pending(transient).messages > 0 || core.subscriptions.is_rewinding(transient) {
         return false;
     }
-    let untold = core
-        .store
-        .outcomes(transient)
-        .missed()
-        .saturating_sub(core.store.status(transient).missed_told);
+    let missed = core.store.outcomes(transient).missed();
+    let untold = missed.saturating_sub(core.store.status(transient).missed_told);
     let consumer = core.consumers.get_mut(id);
     consumer.role = Role::Direct;
     consumer.max_unacked_bytes = u64::MAX;
     consumer.inbox.missed += untold;
+    consumer.missed += missed;
     consumer.reader.forget_subscription(transient);
     core.consumers.spilled.remove(&id);
     core.consumers.spilled_and_grown.remove(&id);

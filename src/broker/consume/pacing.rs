@@ -21,10 +21,15 @@ impl Consumers {
             self.pull_deadlines.pop_first();
             self.wake(id);
         }
-        while let Some((_, id)) = self.starts.first().copied().filter(|(at, _)| *at <= now) {
-            self.starts.pop_first();
+        while let Some((_, id)) = self
+            .awaiting_repeats
+            .first()
+            .copied()
+            .filter(|(at, _)| *at <= now)
+        {
+            self.awaiting_repeats.pop_first();
             if self.slots.contains_key(&id) {
-                self.get_mut(id).has_started = true;
+                self.get_mut(id).awaits_repeats = false;
                 self.wake(id);
             }
         }
@@ -48,6 +53,14 @@ impl Consumers {
             self.awaiting_drive.1 = now.after(DRIVE_PATIENCE);
         }
         self.awaiting_drive.0.push(self.slab[slot].id);
+    }
+
+    pub(super) fn await_repeats(&mut self, slot: usize, cursor: CursorId) {
+        let consumer = &mut self.slab[slot];
+        consumer.reader.mark_readable(cursor);
+        consumer.awaits_repeats = true;
+        self.awaiting_repeats
+            .insert((consumer.spec.repeats_from, consumer.id));
     }
 
     pub(super) fn next_tag(&mut self) -> Tag {

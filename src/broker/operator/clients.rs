@@ -86,6 +86,7 @@ pub struct ConsumerReport {
     pub enqueued: u64,
     pub dispatched: u64,
     pub dequeued: u64,
+    pub missed: u64,
 }
 
 impl ConsumerReport {
@@ -146,6 +147,7 @@ impl Report for ConsumerReport {
             enqueued: consumer.dispatched() + consumer.unsent(),
             dispatched: consumer.dispatched(),
             dequeued: consumer.dispatched().saturating_sub(consumer.in_flight()),
+            missed: consumer.missed(&broker.core.store),
         })
     }
 

@@ -44,7 +44,8 @@
  * @typedef {{ id: string, connection: string, protocol: string, client_id: string | null,
  *   kind: Kind, destination: string, temporary: boolean, durable: string | null,
  *   browser: boolean, selector: string | null, prefetch: number, pending: number,
- *   in_flight: number, enqueued: number, dispatched: number, dequeued: number }} Consumer
+ *   in_flight: number, enqueued: number, dispatched: number, dequeued: number,
+ *   missed: number }} Consumer
  */
 
 /**

@@ -7,8 +7,8 @@ import { listing } from "./listing.js";
 import { badge, button, clipped } from "./parts.js";
 import { durableBadges, presenceBadge } from "./states.js";
 import {
-  actionsColumn, DEQUEUED, DISPATCHED, ENQUEUED, IN_FLIGHT, minor, OLDEST, PENDING, PENDING_SIZE,
-  SELECTOR, textColumn,
+  actionsColumn, DEQUEUED, DISPATCHED, ENQUEUED, IN_FLIGHT, minor, numberColumn, OLDEST, PENDING,
+  PENDING_SIZE, SELECTOR, textColumn,
 } from "./table.js";
 
 /** @import { Consumer, Durable } from "../core/types.js" */
@@ -86,6 +86,7 @@ export function consumersCard(list, clientColumns = CLIENT) {
   /** @type {Column<Consumer>[]} */
   const naming = [...clientColumns, { label: "Destination", sort: "destination", cell: source }, SELECTOR];
   const columns = [...naming.map(even), PENDING, IN_FLIGHT, DISPATCHED, ENQUEUED, DEQUEUED];
+  if (list.path === "subscribers") columns.push(minor(numberColumn("Missed", "missed")));
   return listing({ ...list, columns, identify: (consumer) => consumer.id });
 }
 

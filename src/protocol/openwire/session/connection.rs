@@ -54,8 +54,8 @@ pub struct Connection {
     /// It exists after a reconnection. A client copies a dispatch's destination into its ack, so
     /// this ending of the name tells a repeat from the client's copy of an earlier dispatch.
     pub repeat_mark: Option<String>,
-    /// Its consumers are sent nothing before this.
-    pub resumes_at: Moment,
+    /// Its consumers are sent no repeat before this.
+    pub repeats_from: Moment,
     pub consumers: BTreeMap<Member, broker::ConsumerId>,
     /// The reverse of `consumers`.
     pub members: BTreeMap<broker::ConsumerId, Member>,
@@ -65,6 +65,7 @@ pub struct Connection {
     pub withheld_acks: BTreeMap<broker::Ticket, Vec<u8>>,
     pub advisories: Advisories,
     pub transaction: TransactionName,
+    pub has_used_xa: bool,
     pub scratch: Scratch,
 }
 
@@ -106,7 +107,7 @@ pub fn required<'a>(destination: &'a Option<Destination<'_>>) -> Result<Address<
 
 impl Connection {
     pub fn new(info: &ConnectionInfo<'_>, dialect: Dialect, now: Moment) -> Self {
-        let resumes_at = match info.failover_reconnect && dialect.is_java() {
+        let repeats_from = match info.failover_reconnect && dialect.is_java() {
             true => now.after(PAUSE_AFTER_RECONNECTION),
             false => Moment::ORIGIN,
         };
@@ -115,13 +116,14 @@ impl Connection {
             dialect,
             repeat_mark: (info.failover_reconnect)
                 .then(|| format!("#{:x}", crate::random::number())),
-            resumes_at,
+            repeats_from,
             consumers: BTreeMap::new(),
             members: BTreeMap::new(),
             windowed: BTreeSet::new(),
             withheld_acks: BTreeMap::new(),
             advisories: Advisories::default(),
             transaction: TransactionName::default(),
+            has_used_xa: false,
             scratch: Scratch::new(dialect.spelling),
         }
     }

@@ -42,7 +42,7 @@ impl Connection {
             priority: info.priority,
             max_pending: info.max_pending.try_into().ok().filter(|limit| *limit > 0),
             has_reconnected: self.repeat_mark.is_some(),
-            starts_at: self.resumes_at,
+            repeats_from: self.repeats_from,
             ..ConsumerSpec::new(address.owned(), info.prefetch.try_into().unwrap_or(0))
         };
         let consumer = context.client.consume(spec)?;
@@ -162,6 +162,15 @@ impl Connection {
         };
         let cause;
         let kind = match ack.kind {
+            // The Java client sends this, unasked, for a repeat that arrives just as the XA
+            // transaction that has failed over ends.
+            AckKind::Individual
+                if ack.transaction.is_none() && self.has_used_xa && self.names_repeat(ack) =>
+            {
+                let cause =
+                    "an XA session acknowledged it outside any transaction, after a failover";
+                broker::AckKind::Poison { cause }
+            }
             AckKind::Standard | AckKind::Individual => broker::AckKind::Consumed,
             AckKind::Delivered => broker::AckKind::Received,
             AckKind::Expired => broker::AckKind::Expired,
@@ -206,10 +215,13 @@ impl Connection {
             last: stamp(&ack.last),
             count: ack.count.try_into().unwrap_or(0),
             order,
-            may_be_stale: self.repeat_mark.as_ref().is_some_and(|mark| {
-                let destination = ack.destination.as_ref();
-                !destination.is_some_and(|it| it.address().name.ends_with(mark))
-            }),
+            may_be_stale: self.repeat_mark.is_some() && !self.names_repeat(ack),
         })
+    }
+
+    /// Whether the ack's last message is one that this connection has been sent again.
+    fn names_repeat(&self, ack: &MessageAck<'_>) -> bool {
+        let names = ack.destination.as_ref().zip(self.repeat_mark.as_ref());
+        names.is_some_and(|(destination, mark)| destination.address().name.ends_with(mark))
     }
 }

@@ -50,6 +50,7 @@ impl Connection {
         context: &mut Context<'_>,
     ) -> Result<Answer, Refusal> {
         use TransactionOperation::*;
+        self.has_used_xa |= matches!(info.transaction, Some(TransactionId::Xa(_)));
         let client = &mut context.client;
         let id = info.transaction.as_ref().map(|id| self.transaction.set(id));
         Ok(match (info.operation, id) {

@@ -198,9 +198,13 @@ impl Client {
     }
 
     pub fn fail_over(&mut self) {
+        self.reconnect(&offer(12));
+    }
+
+    pub fn reconnect(&mut self, offer: &Offer) {
         self.open_new_socket();
         self.log_in(
-            &offer(12),
+            offer,
             ConnectionInfo {
                 failover_reconnect: true,
                 ..login()
