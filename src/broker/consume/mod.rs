@@ -221,9 +221,13 @@ impl Consumers {
     }
 
     pub fn pull(&mut self, id: ConsumerId, credit: u32, deadline: Moment) {
+        // A client that has reconnected repeats its last pull, and may discard what that brings.
+        let consumer = &self[id];
+        let is_unserved = self.ready.contains(&(consumer.last_round, self.slots[&id]));
+        let carried = consumer.credit * u32::from(is_unserved && consumer.spec.has_reconnected);
         self.end_pull(id);
         let consumer = self.get_mut(id);
-        consumer.credit = credit;
+        consumer.credit = credit.saturating_add(carried);
         consumer.pull_deadline = deadline;
         if deadline != Moment::NEVER {
             self.pull_deadlines.insert((deadline, id));

@@ -264,10 +264,10 @@ impl UnackedQueue {
             }
         } else {
             self.release_with(selection, Evidence::rejected, released);
-            self.extra_credit += released[before..]
-                .iter()
-                .filter(|it| it.is_received)
-                .count();
+        }
+        if range.count > 1 {
+            let rejected = released[before..].iter();
+            self.extra_credit += rejected.filter(|it| it.is_received).count();
         }
     }
 

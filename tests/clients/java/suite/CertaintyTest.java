@@ -24,6 +24,8 @@ import org.apache.activemq.ActiveMQSession;
 import org.apache.activemq.command.ActiveMQQueue;
 import org.apache.activemq.command.ActiveMQTextMessage;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.ValueSource;
 
 /** Acks that do not prove that the application is done with a message. */
 class CertaintyTest extends BrokerTest {
@@ -141,15 +143,21 @@ class CertaintyTest extends BrokerTest {
         receivesOnly(connect().consumer(DEAD_LETTERS), "p9", "p7", "p5");
     }
 
-    @Test
-    void batchAfterAPoisonedOneMayExceedThePrefetchToo() throws Exception {
+    @ParameterizedTest
+    @ValueSource(ints = {Session.CLIENT_ACKNOWLEDGE, Session.SESSION_TRANSACTED})
+    @RestanteOnly("ActiveMQ stalls in a transaction")
+    void batchAfterAPoisonedOneMayExceedThePrefetchToo(int mode) throws Exception {
         useOwnBroker();
         connect().sendBatch(queue, numbers(1, 30));
         Client client =
             connect("jms.prefetchPolicy.all=4", "jms.redeliveryPolicy.maximumRedeliveries=0");
-        MessageConsumer consumer = client.in(Session.CLIENT_ACKNOWLEDGE).consumer(queue);
+        MessageConsumer consumer = client.in(mode).consumer(queue);
         receives(consumer, numbers(1, 10));
-        client.session().recover();
+        if (mode == Session.SESSION_TRANSACTED) {
+            client.session().rollback();
+        } else {
+            client.session().recover();
+        }
 
         receives(consumer, numbers(11, 30));
     }

@@ -1,6 +1,7 @@
 package suite;
 
 import static org.junit.jupiter.api.Assertions.assertEquals;
+import static org.junit.jupiter.api.Assertions.assertFalse;
 
 import fixture.BrokerTest;
 import fixture.Client;
@@ -87,14 +88,19 @@ class ConservationTest extends BrokerTest {
             : listen(url, mode, sorts, isDurable);
         for (String body : Expect.numbers(1, MESSAGES)) {
             sender.sendWithPriority(isDurable ? topic : queue, body, random.nextInt(10));
-            switch (random.nextInt(120)) {
+            int fault = random.nextInt(120);
+            switch (fault) {
                 case 0 -> broker().crashAndRestart();
                 case 1 -> broker().stopAndRestart();
                 case 2, 3, 4, 5 -> relay.dropClients();
                 default -> { }
             }
+            // Repeats wait a moment after a reconnection, so with faults in quick succession the
+            // application would get nothing.
+            Thread.sleep(fault < 6 ? random.nextInt(300) : random.nextInt(4));
         }
         application.close();
+        assertFalse(accountedFor.isEmpty(), "nothing was processed with RESTANTE_SEED=" + seed);
         sender.close();
         broker().crashAndRestart();
         rollBackPrepared();
@@ -103,7 +109,8 @@ class ConservationTest extends BrokerTest {
         ActiveMQQueue rest = new ActiveMQQueue(queue.getQueueName() + ",ActiveMQ.DLQ");
         BlockingQueue<Message> left = new LinkedBlockingQueue<>();
         auditor.consumer(rest).setMessageListener(left::add);
-        auditor.durable(topic, "audit").setMessageListener(left::add);
+        // A second listener would stop and start the session, which can leave its thread asleep.
+        auditor.in(Session.AUTO_ACKNOWLEDGE).durable(topic, "audit").setMessageListener(left::add);
         Set<String> missing = new TreeSet<>(Expect.numbers(1, MESSAGES));
         missing.removeAll(accountedFor);
         while (!missing.isEmpty()) {

@@ -424,6 +424,24 @@ fn only_repeats_that_are_not_pulled_wait_after_a_reconnection() {
 }
 
 #[test]
+fn a_replayed_pull_and_the_next_each_get_a_message() {
+    let mut client = with_backlog(&offer(12), &["one", "two", "three"]);
+    client.fail_over();
+    let Command::ConsumerInfo(info) = subscription() else {
+        unreachable!()
+    };
+    client.send(Command::ConsumerInfo(ConsumerInfo {
+        prefetch: 0,
+        ..info
+    }));
+    let pull = client.frame(&Command::MessagePull(MessagePull {
+        consumer: consumer(),
+        ..MessagePull::default()
+    }));
+    assert_eq!(client.write(&pull.repeat(2)).summary(), ["one", "two"]);
+}
+
+#[test]
 fn a_repeat_that_an_xa_client_acknowledges_outside_its_transaction_is_a_dead_letter() {
     let mut client = with_backlog(&offer(12), &["one"]);
     client.send(subscription());
