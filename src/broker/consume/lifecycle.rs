@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Consumer, Role, give_back, non_durable};
+use super::{Consumer, Role, give_back, non_durable, settle};
 use crate::auth::Right;
 use crate::broker::core::Core;
 use crate::broker::destinations::{self, checked_parts, is_wildcard, virtual_topic_of};
@@ -191,6 +191,7 @@ pub fn close(core: &mut Core, id: ConsumerId, seen: Seen) {
     if let Some(subscription) = consumer.role.subscription() {
         leave(core, &consumer, subscription);
     }
+    settle(core, &consumer.unacked.release_at_close(), Cause::Consumed);
     give_back(core, &consumer.unacked.take_all(seen));
     for advisory in advisories::about_consumer(core, &consumer, false) {
         advisories::announce(core, advisory);

@@ -51,6 +51,10 @@ pub struct Evidence {
     /// The lowest priority that an ack has ended with, since nothing was in doubt.
     lowest_last: u8,
     newest_by_priority: [Tag; PRIORITIES],
+    /// For each priority, the newest delivery that the last of an ack before these implies.
+    implied_through: [Option<Tag>; PRIORITIES],
+    /// The tag and priority of each of the latest acks' lasts, oldest first.
+    latest_lasts: [Option<(Tag, u8)>; 2],
     settled: Frontier,
     received: Frontier,
 }
@@ -141,6 +145,9 @@ impl Evidence {
             certain.cover(self.covered_by_count(&span, queue));
         }
         let last = queue.delivery(span.last);
+        if span.ends_in_order() && !span.is_stale {
+            self.note_implied(last);
+        }
         (self.lowest_copy).take_if(|lowest| !last.is_repeat && last.priority <= *lowest);
         self.in_doubt = (self.in_doubt.min(queue.len)).saturating_sub(certain.covered.len());
         if span.is_copy {
@@ -152,6 +159,30 @@ impl Evidence {
             certain.received = queue.unreceived_through(span.last);
         }
         certain
+    }
+
+    /// What the acks of a client that sorts have implied, for when no more will come. Until then a
+    /// message that it has skipped may still turn up.
+    pub fn covered_at_close(&self, queue: &UnackedQueue) -> Vec<usize> {
+        if self.order != Order::Unknown || !self.sorts_without_skipping(queue) {
+            return Vec::new();
+        }
+        let implied = Vec::from_iter(queue.held_within(0..queue.slots.len()).filter(|index| {
+            let Unacked { tag, priority, .. } = *queue.delivery(*index);
+            Some(tag) <= self.implied_through[usize::from(priority)]
+        }));
+        match implied.len() <= self.in_doubt {
+            true => implied,
+            false => Vec::new(),
+        }
+    }
+
+    fn sorts_without_skipping(&self, queue: &UnackedQueue) -> bool {
+        let oldest = queue.slots.front().map(|slot| slot.tag);
+        self.reordering == Reordering::ByPriority
+            && !self.is_lazy
+            && self.rejected_through < oldest
+            && self.retried.is_empty()
     }
 
     /// Weighs an ack that gives its deliveries up. Those that it leaves in doubt must never pass
@@ -284,6 +315,18 @@ impl Evidence {
         self.run_start = is_exact.then(|| run_start.unwrap_or(queue.slots[start].tag));
     }
 
+    /// After repeated failures a client's race can put a message ahead of one that it implies. The
+    /// next acks make up for that, so an ack's implications count only once they have come.
+    fn note_implied(&mut self, last: &Unacked) {
+        let oldest = self.latest_lasts[0].replace((last.tag, last.priority));
+        self.latest_lasts.rotate_left(1);
+        if let Some((tag, priority)) = oldest {
+            for through in &mut self.implied_through[usize::from(priority)..] {
+                *through = (*through).max(Some(tag));
+            }
+        }
+    }
+
     fn note_reordering(&mut self, may_be_by_priority: bool) {
         self.reordering = self.reordering.max(match may_be_by_priority {
             true => Reordering::ByPriority,
@@ -327,11 +370,7 @@ impl Evidence {
         }
         // A copy may stand in for a delivery that is still in the client's buffer, so the count
         // only rules out a skip, and the order has to say the rest.
-        let shows_no_skip = self.in_doubt >= queue.len
-            && self.reordering == Reordering::ByPriority
-            && !self.is_lazy
-            && self.rejected_through < Some(oldest)
-            && self.retried.is_empty();
+        let shows_no_skip = self.in_doubt >= queue.len && self.sorts_without_skipping(queue);
         if shows_no_skip && !span.is_stale && span.ends_in_order() {
             return self.settled.advance(queue, span.last);
         }

@@ -183,6 +183,14 @@ impl UnackedQueue {
             .for_each(|delivery| self.push(delivery));
     }
 
+    /// Takes the deliveries that count as consumed once their consumer closes.
+    pub fn release_at_close(&mut self) -> Vec<Unacked> {
+        let covered = (self.evidence.as_ref()).map_or(Vec::new(), |it| it.covered_at_close(self));
+        let released = Vec::from_iter(covered.into_iter().filter_map(|index| self.take(index)));
+        self.drop_empty_slots();
+        released
+    }
+
     /// Empties the queue. The deliveries that may have been seen come out as received.
     pub fn take_all(&mut self, seen: Seen) -> Vec<Unacked> {
         let last_seen = match seen {

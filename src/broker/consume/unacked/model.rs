@@ -164,9 +164,7 @@ impl Model {
             Ack::Consumed => {
                 self.queue
                     .release_consumed(selection, self.prefetch as u32, &mut released);
-                let numbers = released.iter().map(|it| it.stamp.0);
-                self.lost
-                    .extend(numbers.filter(|it| !self.done.contains(it)));
+                self.settle(&released);
             }
             Ack::Poison => self.queue.release(selection, &mut released),
             Ack::Received => self.queue.mark_received(selection),
@@ -174,9 +172,17 @@ impl Model {
         }
     }
 
+    fn settle(&mut self, released: &[Unacked]) {
+        let numbers = released.iter().map(|it| it.stamp.0);
+        self.lost
+            .extend(numbers.filter(|it| !self.done.contains(it)));
+    }
+
     /// The client keeps the batches that it is to redeliver, and outside a transaction the ack that
     /// it was sending.
     fn reconnect(&mut self) {
+        let released = self.queue.release_at_close();
+        self.settle(&released);
         let held = self.queue.take_all(Seen::All);
         self.waiting.extend(held.iter().map(|it| it.stamp.0));
         self.waiting.append(&mut self.elsewhere);

@@ -80,6 +80,20 @@ fn a_range_leaves_out_what_a_client_that_sorts_may_have_passed_over() {
 }
 
 #[test]
+fn what_a_client_that_sorts_has_certainly_got_is_settled_when_it_closes() {
+    let mut queue = holding(&[5, 0, 7, 9, 8]);
+    assert_eq!(acknowledge(&mut queue, &[4, 5, 3]), [3, 4]);
+    for first in [6, 8, 10] {
+        assert!(queue.release_at_close().is_empty());
+        queue.push(delivery(first, 6));
+        queue.push(delivery(first + 1, 6));
+        acknowledge(&mut queue, &[first, first + 1]);
+    }
+    let released = queue.release_at_close();
+    assert_eq!(Vec::from_iter(released.iter().map(|it| it.stamp.0)), [5]);
+}
+
+#[test]
 fn a_transaction_of_a_client_that_keeps_the_order_is_settled_whole() {
     let in_transaction = Range {
         order: Order::AsSent,

@@ -15,7 +15,9 @@ import fixture.Relay;
 import fixture.RestanteOnly;
 import java.util.HashSet;
 import java.util.List;
+import java.util.Random;
 import java.util.Set;
+import javax.jms.Message;
 import javax.jms.MessageConsumer;
 import javax.jms.Session;
 import org.apache.activemq.ActiveMQConnectionFactory;
@@ -95,6 +97,35 @@ class CertaintyTest extends BrokerTest {
             receives(consumer, List.of("1", "2", "1", "2")).get(0).acknowledge();
         }
         receivesOnly(connect().consumer(queue), "3", "4");
+    }
+
+    @Test
+    @RestanteOnly("ActiveMQ refuses the acks")
+    void clientThatSortsAndLeavesHalfWayGetsTheRestAndFewRepeats() throws Exception {
+        Client sender = connect();
+        Random random = new Random(1);
+        for (String body : numbers(1, 600)) {
+            sender.sendWithPriority(queue, body, random.nextInt(10));
+        }
+        Set<String> unread = new HashSet<>(numbers(1, 600));
+        try (Client client = connect("jms.messagePrioritySupported=true")) {
+            MessageConsumer consumer = client.in(Session.CLIENT_ACKNOWLEDGE).consumer(queue);
+            awaitPrefetched(consumer, 600);
+            while (unread.size() > 300) {
+                Message message = next(consumer);
+                unread.remove(body(message));
+                if (unread.size() % 10 == 0) {
+                    message.acknowledge();
+                }
+            }
+        }
+
+        MessageConsumer successor = connect().consumer(queue);
+        int repeats = 0;
+        while (!unread.isEmpty()) {
+            repeats += unread.remove(body(next(successor))) ? 0 : 1;
+        }
+        assertTrue(repeats < 100, repeats + " repeats");
     }
 
     @Test
