@@ -1,6 +1,8 @@
 //! A disk that fills, with every feature on.
 
-use restante::broker::{Completion, ConsumerSpec, MISSED_PROPERTY, RefusalKind, TransactionId};
+use restante::broker::{
+    Completion, ConnectionId, ConsumerId, ConsumerSpec, MISSED_PROPERTY, RefusalKind, TransactionId,
+};
 use restante::message::Address;
 use restante::store::disk::MemoryDisk;
 
@@ -39,9 +41,12 @@ fn selectors_that_keep_everything_out_spend_none_of_the_reserve() {
     rig.publish("t", &["room again"]);
 }
 
-#[test]
-fn a_non_durable_subscriber_that_stops_reading_loses_its_oldest_and_holds_up_nobody() {
-    let mut rig = Rig::on(MemoryDisk::new(32 << 20), "");
+/// Publishes 60 MB past a non-durable subscriber that has stopped reading, and beside that a
+/// thousand messages for the durable `away`. Every send has to be taken.
+fn flood_stalled_subscriber(
+    rig: &mut Rig,
+    mut after_each: impl FnMut(&mut Rig),
+) -> (ConnectionId, ConsumerId) {
     rig.register("away", durable_spec("other", 1));
     let (stalled, consumer) = rig.consume(
         "stalled",
@@ -51,8 +56,15 @@ fn a_non_durable_subscriber_that_stops_reading_loses_its_oldest_and_holds_up_nob
     for number in 0..1000 {
         rig.publish("busy", &[&format!("{number:60000}")]);
         rig.publish("other", &["taken"]);
-        rig.pass(20);
+        after_each(rig);
     }
+    (stalled, consumer)
+}
+
+#[test]
+fn a_non_durable_subscriber_that_stops_reading_loses_its_oldest_and_holds_up_nobody() {
+    let mut rig = Rig::on(MemoryDisk::new(32 << 20), "");
+    let (stalled, consumer) = flood_stalled_subscriber(&mut rig, |rig| rig.pass(20));
     rig.inbox.stalled.clear();
     rig.client(stalled).resume_output();
     rig.pass(0);
@@ -68,16 +80,7 @@ fn a_non_durable_subscriber_that_stops_reading_loses_its_oldest_and_holds_up_nob
 #[test]
 fn a_burst_that_nobody_keeps_does_not_fill_a_small_disk() {
     let mut rig = Rig::on(MemoryDisk::new(16 << 20), "");
-    rig.register("away", durable_spec("other", 1));
-    let (stalled, _) = rig.consume(
-        "stalled",
-        ConsumerSpec::new(Address::topic("busy".into()), 10_000),
-    );
-    rig.inbox.stalled.insert(stalled);
-    for number in 0..1000 {
-        rig.publish("busy", &[&format!("{number:60000}")]);
-        rig.publish("other", &["taken"]);
-    }
+    flood_stalled_subscriber(&mut rig, |_| {});
     assert_eq!(rig.drain("away", durable_spec("other", 100)).len(), 1000);
 }
 

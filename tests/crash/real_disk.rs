@@ -259,7 +259,6 @@ fn publish_until_refused(broker: &Broker, first: u64) -> u64 {
         .expect("the volume never fills")
 }
 
-/// Takes what is free, as another process would.
 /// Dispatch and backups wait for this, and a segment may end in such room.
 fn room_that_was_never_written_can_be_read_ahead(volume: &Path) {
     let directory = volume.join("unwritten");
@@ -274,6 +273,7 @@ fn room_that_was_never_written_can_be_read_ahead(volume: &Path) {
     fs::remove_dir_all(directory).unwrap();
 }
 
+/// Takes what is free, as another process would.
 fn take_all_room(hoard: &mut fs::File) {
     let mut zeros = std::io::Read::take(std::io::repeat(0), 1000 * MB);
     let copied = std::io::copy(&mut zeros, hoard);

@@ -466,17 +466,16 @@ impl Client<'_> {
                 core.consumers.release(consumer, selection, acknowledged);
                 Ok(())
             }
-            _ => self.durably(
-                |Broker {
-                     core, transactions, ..
-                 },
-                 _| {
-                    match transactions.take_back(core, consumer, selection, kind) {
-                        Some(mut taken) => consume::conclude(core, consumer, &mut taken, kind),
-                        None => consume::acknowledge(core, consumer, selection, kind),
-                    }
-                },
-            ),
+            _ => self.durably(|broker, _| {
+                let core = &mut broker.core;
+                match broker
+                    .transactions
+                    .take_back(core, consumer, selection, kind)
+                {
+                    Some(mut taken) => consume::conclude(core, consumer, &mut taken, kind),
+                    None => consume::acknowledge(core, consumer, selection, kind),
+                }
+            }),
         }
     }
 }

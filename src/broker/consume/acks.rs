@@ -26,13 +26,13 @@ pub fn acknowledge(
         kind => kind,
     };
     let mut released = std::mem::take(&mut core.consumers.released);
-    let prefetch = core.consumers[id].spec.prefetch;
-    core.consumers.change_unacked(id, |unacked| match kind {
-        AckKind::Received => unacked.mark_received(selection),
-        AckKind::Retried => unacked.mark_retried(selection),
-        AckKind::Consumed => unacked.release_consumed(selection, prefetch, &mut released),
-        _ => unacked.release(selection, &mut released),
-    });
+    core.consumers
+        .change_unacked(id, |unacked, prefetch| match kind {
+            AckKind::Received => unacked.mark_received(selection),
+            AckKind::Retried => unacked.mark_retried(selection),
+            AckKind::Consumed => unacked.release_consumed(selection, prefetch, &mut released),
+            _ => unacked.release(selection, &mut released),
+        });
     let outcome = conclude(core, id, &mut released, kind);
     released.clear();
     core.consumers.released = released;

@@ -223,8 +223,9 @@ impl Consumers {
     pub fn pull(&mut self, id: ConsumerId, credit: u32, deadline: Moment) {
         // A client that has reconnected repeats its last pull, and may discard what that brings.
         let consumer = &self[id];
-        let is_unserved = self.ready.contains(&(consumer.last_round, self.slots[&id]));
-        let carried = consumer.credit * u32::from(is_unserved && consumer.spec.has_reconnected);
+        let follows_unserved = consumer.spec.has_reconnected
+            && self.ready.contains(&(consumer.last_round, self.slots[&id]));
+        let carried = if follows_unserved { consumer.credit } else { 0 };
         self.end_pull(id);
         let consumer = self.get_mut(id);
         consumer.credit = credit.saturating_add(carried);
@@ -246,8 +247,7 @@ impl Consumers {
     /// Takes the selected deliveries from their consumer as consumed, and appends them to
     /// `released`.
     pub fn release(&mut self, id: ConsumerId, selection: Selection, released: &mut Vec<Unacked>) {
-        let prefetch = self[id].spec.prefetch;
-        self.change_unacked(id, |unacked| {
+        self.change_unacked(id, |unacked, prefetch| {
             unacked.release_consumed(selection, prefetch, released)
         });
     }
@@ -343,13 +343,17 @@ impl Consumers {
     }
 
     /// Changes what a consumer holds, which may give it credit again.
-    fn change_unacked(&mut self, id: ConsumerId, change: impl FnOnce(&mut unacked::UnackedQueue)) {
+    fn change_unacked(
+        &mut self,
+        id: ConsumerId,
+        change: impl FnOnce(&mut unacked::UnackedQueue, u32),
+    ) {
         let slot = self.slots[&id];
         let consumer = &mut self.slab[slot];
         if !consumer.has_credit() {
             self.ready.insert((consumer.last_round, slot));
         }
-        change(&mut consumer.unacked);
+        change(&mut consumer.unacked, consumer.spec.prefetch);
     }
 
     fn wake(&mut self, id: ConsumerId) {

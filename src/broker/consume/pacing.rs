@@ -1,5 +1,6 @@
 //! What holds a consumer back from its next delivery: a timer, the drive, or its group.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Consumers;
@@ -12,22 +13,10 @@ const DRIVE_PATIENCE: Duration = Duration::from_micros(500);
 
 impl Consumers {
     pub(super) fn run_timers(&mut self, now: Moment) {
-        while let Some((_, id)) = self
-            .pull_deadlines
-            .first()
-            .copied()
-            .filter(|(at, _)| *at <= now)
-        {
-            self.pull_deadlines.pop_first();
+        while let Some(id) = pop_due(&mut self.pull_deadlines, now) {
             self.wake(id);
         }
-        while let Some((_, id)) = self
-            .awaiting_repeats
-            .first()
-            .copied()
-            .filter(|(at, _)| *at <= now)
-        {
-            self.awaiting_repeats.pop_first();
+        while let Some(id) = pop_due(&mut self.awaiting_repeats, now) {
             if self.slots.contains_key(&id) {
                 self.get_mut(id).awaits_repeats = false;
                 self.wake(id);
@@ -94,4 +83,9 @@ impl Consumers {
             }
         }
     }
+}
+
+fn pop_due(timers: &mut BTreeSet<(Moment, ConsumerId)>, now: Moment) -> Option<ConsumerId> {
+    timers.first().filter(|(at, _)| *at <= now)?;
+    timers.pop_first().map(|(_, id)| id)
 }

@@ -2,15 +2,18 @@
 
 use super::*;
 
-#[test]
-fn a_java_client_gets_time_to_roll_back_before_its_repeats_come() {
-    let java = Offer {
+fn java() -> Offer {
+    Offer {
         provider_name: "ActiveMQ".into(),
         ..offer(12)
-    };
-    let mut client = with_backlog(&java, &["one"]);
+    }
+}
+
+#[test]
+fn a_java_client_gets_time_to_roll_back_before_its_repeats_come() {
+    let mut client = with_backlog(&java(), &["one"]);
     assert_eq!(client.ask(subscription()), ["ok", "one"]);
-    client.reconnect(&java);
+    client.reconnect(&java());
     assert_eq!(client.ask(subscription()), ["ok"]);
     client.now = client.now.after(Duration::from_millis(100));
     assert_eq!(client.write(&[]).summary(), ["one"]);
@@ -18,20 +21,16 @@ fn a_java_client_gets_time_to_roll_back_before_its_repeats_come() {
 
 #[test]
 fn only_repeats_that_are_not_pulled_wait_after_a_reconnection() {
-    let java = Offer {
-        provider_name: "ActiveMQ".into(),
-        ..offer(12)
-    };
-    let mut client = with_backlog(&java, &["one"]);
+    let mut client = with_backlog(&java(), &["one"]);
     let pull = || {
         Command::MessagePull(MessagePull {
             consumer: consumer(),
             ..MessagePull::default()
         })
     };
-    client.reconnect(&java);
+    client.reconnect(&java());
     assert_eq!(client.ask(subscription()), ["ok", "one"]);
-    client.reconnect(&java);
+    client.reconnect(&java());
     assert_eq!(client.ask(subscription()), ["ok"]);
     assert_eq!(client.ask(pull()), ["one"]);
 }
